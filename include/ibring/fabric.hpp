@@ -1,0 +1,178 @@
+// What the protocol needs from verbs, UCX or the simulator. Fabrics move bytes and hold no protocol.
+//
+// The protocol makes one call at a time. No call blocks on a peer, and none calls back.
+#pragma once
+
+#include "ibring/registration.hpp"
+
+#include <chrono>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace ibring {
+
+/// Two ranks talk only if this is equal. It covers cards, handshakes, records and handles.
+inline constexpr std::uint16_t wire_version = 1;
+
+/// A process: its job in the upper half, its rank in that job in the lower.
+using PeerId = std::uint64_t;
+/// Names a link within this process. Never 0, never reused.
+using LinkId = std::uint32_t;
+/// Comes back in a completion.
+using WorkId = std::uint64_t;
+using Bytes = std::span<const std::byte>;
+using Time = std::chrono::nanoseconds;
+
+struct Capabilities {
+    std::size_t rails = 1;
+    std::size_t key_size = 0;
+    /// Completions that one rail can hold. The protocol keeps fewer requests than this outstanding.
+    std::uint32_t completion_capacity = 0;
+    /// A rail's links share one receive queue, and a send that finds it empty waits. Otherwise each link
+    /// has its own queue, and such a send breaks the link.
+    bool shared_receives = false;
+    /// Rail 0 executes atomics.
+    bool atomics = false;
+    /// A failed link can be replaced.
+    bool reconnects = false;
+    /// What the local target of a read needs.
+    Access read_sink_access = Access::local_write;
+};
+
+/// A pair of ports that can be linked. A peer has at most one link on each.
+struct Route {
+    Rail local = 0;
+    Rail remote = 0;
+    std::uint32_t megabits = 1; ///< The slower port's speed.
+};
+
+/// What the two ends agreed on.
+struct LinkTraits {
+    /// Equal at both ends, and different for every link that the two processes ever have.
+    std::uint64_t name = 0;
+    /// Sends and writes up to this length need no registration, and their source is free on return.
+    std::uint32_t max_inline = 0;
+    std::uint32_t send_depth = 0;   ///< At least 16.
+    std::uint32_t max_transfer = 0; ///< Longest read or write.
+    /// This end asked for the link. It may be true at both ends.
+    bool initiator = false;
+    /// The accepting end may post nothing, not even a read, until it has received a send (iWARP).
+    bool initiator_speaks_first = false;
+    /// The bytes of an incoming write become visible in address order.
+    bool places_in_order = false;
+    /// A write or send that has completed has reached the peer. False on iWARP.
+    bool completes_remotely = true;
+};
+
+struct Event {
+    enum class Kind {
+        connected,      ///< `link` is open, whichever end asked. An older link on the route is stale.
+        connect_failed, ///< One attempt on `route` is over, within a few seconds of its start.
+        link_failed,    ///< `link` carries nothing more; also the answer to a post that was refused.
+        rail_down,      ///< Only `route.local` and `cause` are set.
+        rail_up,        ///< Only `route.local` is set.
+    };
+    Kind kind = Kind::connected;
+    PeerId peer = 0;
+    Route route;
+    LinkId link = 0;
+    LinkTraits traits;
+    std::string cause;
+    /// Set when trying again cannot help.
+    std::string remedy;
+};
+
+enum class WorkStatus : std::uint8_t {
+    ok,
+    flushed,     ///< The link had already failed.
+    unreachable, ///< The path or the peer went away; another link may work.
+    rejected,    ///< A bad key, address or length; it would fail on any link.
+};
+
+struct Completion {
+    WorkId id;
+    LinkId link;
+    std::uint32_t length; ///< Of a successful receive.
+    WorkStatus status;
+    const char* cause; ///< Static text, when the status is not `ok`.
+};
+
+/// Local memory for one request. `registration` may be null when the bytes go inline, or there are none.
+struct Buffer {
+    std::byte* data = nullptr;
+    std::uint32_t length = 0;
+    const Registration* registration = nullptr;
+};
+
+struct Receive {
+    Buffer buffer;
+    WorkId id;
+};
+
+struct Work {
+    WorkId id;
+    bool signalled;
+};
+
+enum class AtomicKind : std::uint8_t { fetch_add, compare_swap };
+
+/// On 8 aligned bytes.
+struct AtomicOperands {
+    AtomicKind kind = AtomicKind::fetch_add;
+    std::uint64_t value = 0;
+    std::uint64_t compare = 0;
+};
+
+/// Connections. `connect` asks that a link exist on a route: it does nothing while one is open or being
+/// made, and crossing requests yield one link. Requests are answered even while the protocol makes no
+/// calls, where the fabric can. Without shared receives, the accepting end starts with one empty receive
+/// posted, whose id is 0. A link's `connected` event is ready before `poll` reports anything on it.
+///
+/// Order. A link executes its requests in the order posted, except that a write or send may pass an
+/// earlier read or atomic. They complete in the order posted. An unsignalled request is reported only if
+/// it fails, and holds its slot until a later one has been polled.
+///
+/// Closing. After `close` the device touches no memory for that link, and no event names it. `poll` still
+/// returns the receives that the link had taken from a shared queue, finished or not.
+template <typename F>
+concept Fabric =
+    requires(F fabric, typename F::Link& link, const typename F::Target& target, LinkId id, PeerId peer,
+             Route route, Rail rail, Bytes bytes, Buffer buffer, Work work, std::uint64_t address,
+             AtomicOperands operands, std::span<const Receive> receives, std::span<Completion> completions) {
+        { fabric.capabilities() } -> std::convertible_to<Capabilities>;
+        { fabric.registrar() } -> std::same_as<Registrar&>;
+        { fabric.now() } -> std::same_as<Time>;
+        { fabric.rail_name(rail) } -> std::convertible_to<std::string>;
+
+        // An address is opaque, and comes from a peer: `routes` throws Error if it is malformed. Routes are
+        // ordered nearest first, and the peer finds the same pairs. The last call names the peer's port.
+        { fabric.address() } -> std::convertible_to<std::vector<std::byte>>;
+        { fabric.routes(bytes) } -> std::same_as<std::vector<Route>>;
+        { fabric.remote_rail_name(bytes, rail) } -> std::convertible_to<std::string>;
+
+        fabric.connect(peer, bytes, route);
+        { fabric.next_event() } -> std::same_as<std::optional<Event>>;
+        { fabric.has_events() } -> std::same_as<bool>; // Asked on every pass: a load, no more.
+        { fabric.link(id) } -> std::same_as<typename F::Link&>;
+        fabric.close(id);
+
+        // A Target is a peer's key made ready for one link, which it does not outlive. It is movable and has
+        // an empty default. `mapped` gives the same memory in this address space, or null.
+        { fabric.import_key(link, bytes) } -> std::same_as<std::optional<typename F::Target>>;
+        { fabric.mapped(target, address) } -> std::same_as<std::byte*>;
+
+        fabric.post_shared_receives(rail, receives);
+        fabric.post_receives(link, receives);
+        fabric.send(link, buffer, work);
+        fabric.write(link, buffer, address, target, work);
+        fabric.read(link, buffer, address, target, work);
+        fabric.atomic(link, buffer, address, target, operands, work); // The old value lands in `buffer`.
+        { fabric.poll(rail, completions) } -> std::same_as<std::size_t>;
+    };
+
+} // namespace ibring

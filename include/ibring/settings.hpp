@@ -1,0 +1,99 @@
+// Every tunable, with its default. Each is the MCA parameter btl_ibring_NAME; src/common/parameters.cpp
+// gives the help, unit and range.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace ibring {
+
+inline constexpr std::size_t kib = 1024;
+inline constexpr std::size_t mib = 1024 * kib;
+
+enum class FabricChoice { automatic, verbs, ucx };
+enum class ConnectorChoice { automatic, ud, rdmacm };
+enum class CacheMode { automatic, hooks, off };
+enum class RendezvousMode { read, write };
+
+/// Device capabilities to leave unused, as if the card lacked them.
+struct Disabled {
+    bool ud = false;
+    bool srq = false;
+    bool inline_data = false;
+    bool atomics = false;
+    bool in_order = false;
+};
+
+/// Faults that tests cause on purpose.
+struct Faults {
+    bool wire_version = false;    ///< Claim another version.
+    bool lose_handshakes = false; ///< Drop the first copies of each handshake datagram.
+    bool bad_key = false;         ///< Offer buffers under a wrong key.
+    bool stale_cache = false;     ///< Ignore changes to cached pages.
+};
+
+struct Settings {
+    // Selection
+    FabricChoice fabric = FabricChoice::automatic;
+    std::string if_include;
+    std::string if_exclude;
+    std::size_t max_rails = 4;
+    std::string device_file;
+    std::size_t exclusivity = 1024;
+
+    // Connections
+    ConnectorChoice connector = ConnectorChoice::automatic;
+    int gid_index = -1;   ///< -1 chooses.
+    std::size_t pkey = 0; ///< 0 takes the port's first partition.
+    std::size_t service_level = 0;
+    std::size_t traffic_class = 0;
+    std::size_t mtu = 0; ///< 0 takes the port's.
+    std::size_t max_inline = 256;
+    std::size_t read_depth = 16;
+    std::size_t max_transfer = 0; ///< 0 takes the device's largest message.
+    std::size_t ack_timeout = 16;
+    std::size_t retry_count = 7;
+    std::size_t peer_timeout = 30; ///< Seconds without any link before a peer is given up.
+
+    // Queues
+    std::size_t send_depth = 128;
+    std::size_t signal_interval = 32;
+    std::size_t cq_size = 8192;
+    std::size_t receive_window = 16; ///< Messages that one link may have in the receive queue.
+    std::size_t receive_buffers_min = 16;
+    std::size_t receive_buffers_max = 128;
+    std::size_t send_buffers_min = 4;
+    std::size_t send_buffers_max = 64;
+
+    // Small and medium messages
+    std::size_t eager_limit = 8 * kib + 64; ///< Open MPI's header included.
+    std::size_t ring_size = 64 * kib;
+    std::size_t max_rings = 16;
+    std::size_t ring_threshold = 16;    ///< Messages that earn a ring.
+    std::size_t burst_limit = 16 * kib; ///< Contiguous messages up to this size are copied.
+
+    // Large messages
+    RendezvousMode rendezvous = RendezvousMode::read;
+    std::size_t chunk_size = 512 * kib;
+    std::size_t pipeline_depth = 6;
+
+    // Memory
+    std::size_t pinned_limit = 0; ///< 0 derives it from RLIMIT_MEMLOCK and this rank's share of the host.
+    CacheMode cache = CacheMode::automatic;
+    std::size_t cache_bytes = 0; ///< 0 allows three quarters of the pinned limit.
+    std::size_t cache_entries = 1024;
+
+    // Seeing inside
+    bool stats = false;
+    std::size_t verbose = 0;
+    Disabled disable;
+    Faults inject;
+
+    /// The wire version that this rank claims.
+    [[nodiscard]] std::uint16_t claimed_version(std::uint16_t real) const {
+        return static_cast<std::uint16_t>(real + (inject.wire_version ? 1 : 0));
+    }
+};
+
+} // namespace ibring

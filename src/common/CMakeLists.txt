@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(ibring_common STATIC ${sources})
+target_include_directories(ibring_common PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(ibring_common PUBLIC IBRING_VERSION="${PROJECT_VERSION}")
+target_link_libraries(ibring_common PUBLIC fmt::fmt Threads::Threads)

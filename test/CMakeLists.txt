@@ -1,0 +1,20 @@
+find_package(GTest REQUIRED)
+
+# ibring_test(NAME LABEL label SOURCES file... LIBRARIES target...): a GoogleTest program that CTest runs.
+function(ibring_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" LABEL "SOURCES;LIBRARIES")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
+  target_compile_options(${name} PRIVATE -O0) # Tests spend their time in the libraries; compile quickly.
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test/bin)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES LABELS ${arg_LABEL} TIMEOUT 300)
+  add_dependencies(${arg_LABEL}-tests ${name})
+endfunction()
+
+add_custom_target(unit-tests)
+add_custom_target(sim-tests)
+
+foreach(kind unit sim fuzz mpi install)
+  add_subdirectory(${kind})
+endforeach()
