@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# What the shell scripts share. Source it; it changes no shell option.
+
+checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+# shellcheck disable=SC2034
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/ibring
+
+say() { echo "${0##*/}: $*" >&2; }
+
+die() {
+    say "$@"
+    exit 2
+}
+
+# Prints the comment at the top of the calling script.
+usage() { sed -n '2,/^[^#]/s/^# \?//p' "$0"; }
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        die "this needs root, and sudo is not installed: $*"
+    fi
+}
+
+# configure DIR [CMAKE_OPTION...]: shows CMake's output only when it fails.
+configure() {
+    local directory=$1 first_time=() output
+    shift
+    if [[ ! -f $directory/CMakeCache.txt ]]; then
+        first_time=(-G Ninja)
+        ! command -v ccache >/dev/null || first_time+=(-DCMAKE_{C,CXX}_COMPILER_LAUNCHER=ccache)
+    fi
+    output=$(cmake -S "$checkout" -B "$directory" "${first_time[@]}" "$@" 2>&1) || {
+        echo "$output" >&2
+        return 1
+    }
+}
+
+# Open MPI refuses root, and counts cores where a container or a laptop may have one.
+allow_small_jobs() {
+    export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+}
