@@ -1,0 +1,112 @@
+# How mpirun-driven tests are built and registered. See docs/testing.md for the beds.
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+pkg_check_modules(TEST_MPI REQUIRED IMPORTED_TARGET ompi-c)
+
+set(mpi_test_dir ${CMAKE_CURRENT_LIST_DIR})
+set(mpi_test_bin ${PROJECT_BINARY_DIR}/test/bin)
+
+add_custom_target(mpi-tests)
+
+add_library(mpi_test_support STATIC
+  support/counters.cpp support/harness.cpp support/main.cpp support/pattern.cpp)
+target_include_directories(mpi_test_support PUBLIC ${mpi_test_dir} ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(mpi_test_support
+  PUBLIC OMPI_SKIP_MPICXX
+  PRIVATE IBRING_PLUGIN="${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/mca_btl_ibring.so")
+target_link_libraries(mpi_test_support PUBLIC PkgConfig::TEST_MPI fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+
+# ibring_mpi_program(NAME file...): scenarios, written with support/harness.hpp.
+function(ibring_mpi_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE mpi_test_support)
+  target_compile_options(${name} PRIVATE -O0) # The loops over bytes are in the support library.
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${mpi_test_bin})
+  add_dependencies(mpi-tests ${name})
+endfunction()
+
+# A fixture: guests that boot before the first test that needs them, and stop after the last.
+function(ibring_guest_fixture script)
+  set(command ${PROJECT_SOURCE_DIR}/scripts/${script})
+  add_test(NAME ${script}.start COMMAND ${command} start ${PROJECT_BINARY_DIR}/test/${script} ${ARGN})
+  add_test(NAME ${script}.stop COMMAND ${command} stop ${PROJECT_BINARY_DIR}/test/${script})
+  set_tests_properties(${script}.start PROPERTIES FIXTURES_SETUP ${script} TIMEOUT 900)
+  set_tests_properties(${script}.stop PROPERTIES FIXTURES_CLEANUP ${script})
+endfunction()
+
+ibring_guest_fixture(guest --siw)
+# Every job across the two hosts meets unequal MTUs, and GID tables in different orders.
+ibring_guest_fixture(two-hosts --rails 2 --mtu 1500,9000 --decoy --memory 2048)
+
+# ibring_mpi_test(NAME BEDS bed... RUN scenario... [options]) adds the test BED.NAME, labelled BED, for each
+# of the beds ucx, rxe, siw and hosts.
+#
+# The job:
+#   PROGRAM target          ibring-mpi-test unless given
+#   RANKS n                 2 unless given; on hosts, half on each
+#   SET name=value...       btl_ibring_NAME; an empty value drops the bed's own setting
+#   LAST_RANK_SET ...       the same, for the last rank alone
+#   MCA name=value...       any other MCA parameter
+#   MPIRUN word...          further mpirun options
+#   COMMAND word...         instead of mpirun and a program
+#   REPEAT n, TIMEOUT s     runs (1), and the limit for each (120)
+#   CORE                    adds the label "core", the selection for a short run
+# In guests only:
+#   BEFORE, AFTER script    shell commands for every host; AFTER runs whatever happened
+#   DURING script           runs beside mpirun, and is ended with it
+#   MEMLOCK kib             runs as an ordinary user under this locked-memory limit
+#
+# The job must succeed, and finish each scenario. Each rank's counters must name the bed's fabric and
+# show nothing left registered. Any ibring message that no pattern expects is a fault. Besides:
+#   EXPECT condition...     "SCOPE A+B RELATION C", of counters and numbers, or "SCOPE WORD is TEXT";
+#                           SCOPE is each, some, sum or rankN
+#   REPORTS n               how many ranks print counters, if not RANKS
+#   SAYS, SAYS_ONCE, NEVER_SAYS pattern...     Python regular expressions for the output
+#   FAILS                   the job must fail instead, without a crash or a hang
+#   MAY_FAIL                it succeeds, or fails with the SAYS patterns
+#   ANY_STATUS              mpirun's status means nothing, as when a rank is killed on purpose
+function(ibring_mpi_test name)
+  set(flags FAILS MAY_FAIL ANY_STATUS)
+  set(values RANKS REPORTS REPEAT TIMEOUT BEFORE DURING AFTER MEMLOCK)
+  set(lists SET LAST_RANK_SET MCA MPIRUN EXPECT SAYS SAYS_ONCE NEVER_SAYS)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "CORE;${flags}" "PROGRAM;${values}" "BEDS;RUN;COMMAND;${lists}")
+  if(arg_UNPARSED_ARGUMENTS OR NOT arg_BEDS)
+    message(FATAL_ERROR "ibring_mpi_test(${name}) needs BEDS, and no stray word: ${arg_UNPARSED_ARGUMENTS}")
+  endif()
+
+  set(options --launcher=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/ibring-run)
+  foreach(keyword IN LISTS flags values lists)
+    string(TOLOWER --${keyword} option)
+    string(REPLACE _ - option ${option})
+    if(NOT keyword IN_LIST flags)
+      list(TRANSFORM arg_${keyword} PREPEND ${option}=)
+      list(APPEND options ${arg_${keyword}})
+    elseif(arg_${keyword})
+      list(APPEND options ${option})
+    endif()
+  endforeach()
+
+  if(arg_COMMAND)
+    list(APPEND options --no-mpirun -- ${arg_COMMAND})
+  elseif(arg_PROGRAM)
+    list(APPEND options -- $<TARGET_FILE:${arg_PROGRAM}> ${arg_RUN})
+  else()
+    list(APPEND options -- $<TARGET_FILE:ibring-mpi-test> ${arg_RUN})
+  endif()
+
+  if(NOT TARGET ibring_ucx)
+    list(REMOVE_ITEM arg_BEDS ucx)
+  endif()
+  if(arg_CORE)
+    set(core core)
+  endif()
+  set(fixture_rxe guest)
+  set(fixture_siw guest)
+  set(fixture_hosts two-hosts)
+  foreach(bed IN LISTS arg_BEDS)
+    add_test(NAME ${bed}.${name} COMMAND ${Python3_EXECUTABLE} -B ${mpi_test_dir}/driver.py
+      --bed=${bed} --state=${PROJECT_BINARY_DIR}/test/${fixture_${bed}} ${options})
+    # Ranks spin, so a job needs the cores to itself; and some cases reconfigure their guest.
+    set_tests_properties(${bed}.${name} PROPERTIES
+      LABELS "${bed};${core}" FIXTURES_REQUIRED "${fixture_${bed}}" RUN_SERIAL ON)
+  endforeach()
+endfunction()

@@ -1,0 +1,131 @@
+"""What is wrong with a finished job, given what its test case expects."""
+
+import argparse
+import operator
+import re
+from dataclasses import dataclass
+from typing import Callable, Iterator
+
+Report = dict[str, str]
+
+RELATIONS: dict[str, Callable[[int, int], bool]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+# Of every job that uses ibring and reaches MPI_Finalize.
+ALWAYS = [
+    "sum ring_sends+queue_sends > 0",
+    "sum ring_receives+queue_receives > 0",
+    "each registrations == deregistrations",
+    "each pinned_bytes == 0",
+]
+
+MESSAGE = re.compile(r"^ibring: (?:error|warning|note) .*(?:\n  Remedy: .*)?", re.MULTILINE)
+WELL_FORMED = re.compile(r"ibring: \w+ on \S+, rank \d+: .+\n  Remedy: .+")
+
+
+@dataclass
+class Outcome:
+    status: int | None  # None when the job had to be ended
+    out: str
+    err: str
+
+
+def reports_in(text: str) -> list[Report]:
+    lines = re.findall(r"btl=ibring rank=.*", text)
+    return [dict(re.findall(r"(\w+)=(\S*)", line)) for line in lines]
+
+
+def value_of(expression: str, reports: list[Report]) -> int:
+    """A sum of numbers and counters; each counter is summed over the reports."""
+    return sum(
+        int(term) if term.isdigit() else sum(int(report[term]) for report in reports)
+        for term in expression.split("+")
+    )
+
+
+def holds(condition: str, reports: list[Report]) -> bool:
+    """`condition` is "SCOPE LEFT RELATION RIGHT", or "SCOPE WORD is TEXT"."""
+    scope, left, relation, right = condition.split()
+
+    def true_of(group: list[Report]) -> bool:
+        if relation == "is":
+            return all(report[left] == right for report in group)
+        return RELATIONS[relation](value_of(left, group), value_of(right, group))
+
+    if scope == "sum":
+        return true_of(reports)
+    if scope == "some":
+        return any(true_of([report]) for report in reports)
+    chosen = [report for report in reports if scope in ("each", f"rank{report['rank']}")]
+    return bool(chosen) and all(true_of([report]) for report in chosen)
+
+
+def counter_faults(outcome: Outcome, case: argparse.Namespace, fabric: str) -> Iterator[str]:
+    reports = reports_in(outcome.err)
+    if len(reports) != case.reports:
+        yield f"{len(reports)} ranks printed their counters, not {case.reports}"
+    elif reports:
+        for condition in [f"each fabric is {fabric}", *ALWAYS, *case.expect]:
+            if not holds(condition, reports):
+                yield f"the counters contradict '{condition}'"
+
+
+def scenario_faults(outcome: Outcome, case: argparse.Namespace) -> Iterator[str]:
+    for word in [] if case.no_mpirun else case.command[1:]:
+        if not word.startswith("-") and f"passed {word} in " not in outcome.out:
+            yield f"scenario {word} did not finish"
+
+
+def message_faults(outcome: Outcome, case: argparse.Namespace) -> Iterator[str]:
+    text = outcome.out + outcome.err
+    messages = MESSAGE.findall(text)
+    for pattern in case.says + case.says_once:
+        if not re.search(pattern, text, re.DOTALL) and not (case.may_fail and outcome.status == 0):
+            yield f"nothing matches '{pattern}'"
+    for pattern in case.never_says:
+        if re.search(pattern, text):
+            yield f"something matches '{pattern}'"
+    for pattern in case.says_once:
+        if (count := sum(bool(re.search(pattern, one, re.DOTALL)) for one in messages)) > 1:
+            yield f"{count} messages match '{pattern}', not one"
+    for message in messages:
+        if not WELL_FORMED.fullmatch(message):
+            yield f"a message lacks its host, rank, cause or remedy: {message}"
+        if not any(re.search(one, message, re.DOTALL) for one in case.says + case.says_once):
+            yield f"unexpected message: {message}"
+    # A fault is told once: a rank never repeats itself.
+    for message in {message for message in messages if messages.count(message) > 1}:
+        yield f"repeated message: {message}"
+
+
+def crash_faults(outcome: Outcome) -> Iterator[str]:
+    crash = r"CHECK FAILED|Segmentation fault|Bus error|terminate called|AddressSanitizer: [a-zA-Z]"
+    if found := re.search(rf".*({crash}|runtime error:).*", outcome.err):
+        yield found[0]
+    # Open MPI is C, so whatever operator new made is the plugin's or the test's.
+    for leak in re.findall(r"Direct leak of .*\n(?:.+\n)+", outcome.err):
+        if re.search(r"#0 .*operator new|#1 .*(ibring::|btl_ibring|ibring_ucx)", leak):
+            yield leak
+
+
+def faults(outcome: Outcome, case: argparse.Namespace, fabric: str) -> Iterator[str]:
+    if outcome.status is None:
+        yield f"no end after {case.timeout:g} s"
+        return
+    yield from crash_faults(outcome)
+    yield from message_faults(outcome, case)
+    if case.fails or (case.may_fail and outcome.status != 0):
+        if outcome.status == 0:
+            yield "the job succeeded"
+        return
+    if outcome.status != 0 and not case.any_status:
+        yield f"exit status {outcome.status}"
+        return
+    yield from scenario_faults(outcome, case)
+    yield from counter_faults(outcome, case, fabric)
