@@ -1,0 +1,20 @@
+// How much a rank may pin when the user has not said.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string_view>
+
+namespace ibring {
+
+/// The remedy for every shortage of pinned memory.
+inline constexpr std::string_view raise_pin_limit =
+    "raise the locked-memory limit (ulimit -l), and btl_ibring_pinned_limit if it is set";
+
+/// RLIMIT_MEMLOCK in bytes, or nothing if it is unlimited or this process is exempt.
+[[nodiscard]] std::optional<std::size_t> locked_memory_limit();
+
+/// This rank's share of half the host's memory, or the locked-memory limit if that is less.
+[[nodiscard]] std::size_t default_pin_limit(std::size_t ranks_on_host);
+
+} // namespace ibring

@@ -1,0 +1,63 @@
+// Everything that a rank pins, under one budget.
+#pragma once
+
+#include "ibring/counters.hpp"
+#include "ibring/error.hpp"
+#include "ibring/registration.hpp"
+#include "ibring/settings.hpp"
+#include "memory/page_watch.hpp"
+#include "memory/pin.hpp"
+#include "memory/pin_limit.hpp"
+
+#include <memory>
+#include <string>
+
+namespace ibring {
+
+/// Not thread-safe, and neither are its pins: the caller holds the transport's lock.
+///
+/// Unused cache entries are evicted before anything is refused. Pins of the user's memory leave a reserve
+/// of the budget for `allocate` to grow into.
+class PinnedMemory {
+public:
+    /// `limit` is in bytes. Without a `watch`, nothing is cached.
+    PinnedMemory(Registrar& registrar, const Settings& settings, Counters& counters, const Log& log,
+                 std::size_t limit, std::unique_ptr<PageWatch> watch);
+    ~PinnedMemory();
+
+    [[nodiscard]] std::size_t limit() const;
+
+    /// What the budget charges for page-aligned memory of this length.
+    [[nodiscard]] std::size_t charge(std::size_t length, RailSet rails) const;
+
+    /// Adds bytes that the fabric pinned on its own. They stay charged for this object's life.
+    void charge_external(std::size_t bytes);
+
+    /// The transport's own memory: zeroed, page-aligned and on the rail's NUMA node. Empty if refused.
+    Pin allocate(std::size_t length, Access access, Rail rail);
+
+    /// The user's memory, on all rails and never cached. Empty if refused.
+    Pin pin(std::byte* base, std::size_t length, Access access);
+
+    /// The user's memory, from the cache. On a miss, a buffer of at most `eager_up_to` bytes, or one seen
+    /// before with the same pages, is registered and cached; any other is only remembered. Empty then, and
+    /// when the buffer cannot be watched, is too large for the cache, or is refused.
+    Pin cached(std::byte* base, std::size_t length, Access access, std::size_t eager_up_to);
+
+    /// Drops cache entries whose pages have changed. Only a few loads when there are none.
+    void collect();
+
+    /// Why the last registration was refused, with amounts: a clause without a final full stop.
+    [[nodiscard]] std::string last_refusal() const;
+
+    /// Registered memory near this process, which serves `pin` and `cached` without a system call.
+    /// Throws Error with the amount needed.
+    void* allocate_for_user(std::size_t length, std::size_t alignment);
+    void free_for_user(void* base);
+
+private:
+    class Parts;
+    std::unique_ptr<Parts> parts_;
+};
+
+} // namespace ibring
