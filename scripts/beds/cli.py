@@ -105,13 +105,10 @@ def _supervise_in_background(
             raise BedError(outcome or f"the supervisor failed; see {state / 'log'}")
         return
 
-    # Keep none of the caller's descriptors: CTest waits for its pipes, and flock for its lock.
     os.setsid()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(os.open(state / "log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), 1)
     os.dup2(1, 2)
-    os.closerange(3, child_report)
-    os.closerange(child_report + 1, os.sysconf("SC_OPEN_MAX"))
     try:
         with Supervisor(machines, kernel, state) as supervisor:
             os.write(child_report, b"ready")
@@ -139,6 +136,8 @@ def _act(options: argparse.Namespace, command: list[str], hosts: list[str], bed:
 
     _stop(state)
     if options.action == "start":
+        # The supervisor must keep none of the caller's pipes or locks: CTest would wait for it.
+        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
         state.mkdir(parents=True, exist_ok=True)
         machines = bed(options, _files(options, state))
         _supervise_in_background(machines, find_kernel(machines[0].siw), state, options.timeout)

@@ -50,7 +50,8 @@ def run_job(
 
 def remote_shell(host: str, *words: str) -> int:
     """What ssh would do, from one guest of a pair to the other."""
-    request = frames.pack_request(os.getcwd(), [], ["/bin/sh", "-c", " ".join(words)])
+    user = ["setpriv", f"--reuid={os.getuid()}"] if os.getuid() else []
+    request = frames.pack_request(os.getcwd(), [], [*user, "/bin/sh", "-c", " ".join(words)])
     connection = socket.socket()
     connection.connect((host, frames.AGENT_PORT))
     return run_job(connection, 0, request)
