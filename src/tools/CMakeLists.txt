@@ -1,0 +1,16 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+pkg_check_modules(TOOLS_MPI REQUIRED IMPORTED_TARGET ompi-c)
+
+# Nothing is timed in these, and their template libraries compile three times faster without optimisation.
+set_source_files_properties(bench/plan.cpp bench/data_report.cpp bench/table_report.cpp
+  PROPERTIES COMPILE_OPTIONS -O0)
+
+# The parts that need no MPI job, for the unit tests too.
+add_library(ibring_bench STATIC
+  bench/data_report.cpp bench/payload.cpp bench/plan.cpp bench/result.cpp bench/table_report.cpp)
+target_link_libraries(ibring_bench PUBLIC ibring_common PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+add_executable(ibring-bench bench/exchange.cpp bench/instructions.cpp bench/main.cpp bench/measure.cpp bench/probe.cpp)
+target_compile_definitions(ibring-bench PRIVATE OMPI_SKIP_MPICXX)
+target_link_libraries(ibring-bench PRIVATE ibring_bench PkgConfig::TOOLS_MPI)
