@@ -3,27 +3,23 @@
 
 #include "ibring/registration.hpp"
 
+#include <memory>
 #include <utility>
 
 namespace ibring {
 
-/// A registration and the count of its pins. Its maker decides what follows the last one.
+/// A registration on the heap, which its last pin deletes.
 class Pinned {
 public:
     Pinned() = default;
     Pinned(const Pinned&) = delete;
     Pinned& operator=(const Pinned&) = delete;
+    virtual ~Pinned() = default;
 
     Registration registration;
 
-protected:
-    ~Pinned() = default;
-
 private:
     friend class Pin;
-    /// May destroy this object.
-    virtual void unpinned() noexcept = 0;
-
     std::size_t pins_ = 0;
 };
 
@@ -31,7 +27,7 @@ private:
 class Pin {
 public:
     Pin() = default;
-    explicit Pin(Pinned& pinned) : pinned_(&pinned) { ++pinned.pins_; }
+    explicit Pin(std::unique_ptr<Pinned> pinned) : Pin(*pinned.release()) {}
     Pin(Pin&& other) noexcept : pinned_(std::exchange(other.pinned_, nullptr)) {}
     Pin& operator=(Pin&& other) noexcept {
         Pin old(std::move(other));
@@ -48,14 +44,18 @@ public:
     /// Another pin on the same registration.
     [[nodiscard]] Pin share() const { return pinned_ != nullptr ? Pin(*pinned_) : Pin(); }
 
+    [[nodiscard]] bool is_shared() const { return pinned_ != nullptr && pinned_->pins_ > 1; }
+
     void reset() noexcept {
         Pinned* const pinned = std::exchange(pinned_, nullptr);
         if (pinned != nullptr && --pinned->pins_ == 0) {
-            pinned->unpinned();
+            delete pinned;
         }
     }
 
 private:
+    explicit Pin(Pinned& pinned) : pinned_(&pinned) { ++pinned.pins_; }
+
     Pinned* pinned_ = nullptr;
 };
 
