@@ -1,0 +1,55 @@
+// Addresses and keys as they travel. UCX parses its own without bounds, so ours carry a checksum.
+#pragma once
+
+#include "ibring/fabric.hpp"
+
+namespace ibring::ucx {
+
+/// The ids of the active messages. The header of both is the sender's PeerId.
+enum MessageId : unsigned {
+    hello_message, ///< The first on a link, from an end that asked for it: that end's address.
+    data_message,
+};
+
+/// Lets a peer prove that `pid` names this process, and that it may reach its memory.
+struct Process {
+    std::uint64_t pid = 0;      ///< 0: cross-memory attach is not offered.
+    std::uint64_t token = 0;    ///< Random.
+    std::uint64_t token_at = 0; ///< Where the process keeps a copy.
+};
+
+struct Address {
+    Process process;
+    std::uint64_t key_size = 0;
+    Bytes worker; ///< UCP's own.
+};
+
+[[nodiscard]] bool is_ucx_address(Bytes bytes);
+[[nodiscard]] std::vector<std::byte> encode(const Address& address);
+/// The result points into `bytes`.
+[[nodiscard]] std::optional<Address> decode_address(Bytes bytes);
+
+/// What a key opens. Only an adapter checks this by itself.
+struct Window {
+    std::uint64_t base = 0;
+    std::uint64_t length = 0;
+    Access access = Access::local_read;
+
+    [[nodiscard]] bool admits(std::uint64_t address, std::uint64_t size, Access wanted) const {
+        return allows(access, wanted) && address >= base && size <= length && address - base <= length - size;
+    }
+};
+
+struct Key {
+    Window window;
+    bool allocated = false; ///< By UCX, so that a peer on the same host may be able to map it.
+    Bytes packed;           ///< UCP's own.
+};
+
+/// The bytes that `encode` needs.
+[[nodiscard]] std::size_t encoded_size(const Key& key);
+void encode(const Key& key, RemoteKey& out);
+/// The result points into `bytes`.
+[[nodiscard]] std::optional<Key> decode_key(Bytes bytes);
+
+} // namespace ibring::ucx
