@@ -1,5 +1,20 @@
 include(Harness.cmake)
 
+ibring_mpi_program(ibring-mpi-test
+  scenarios/dynamic.cpp scenarios/floods.cpp scenarios/messages.cpp scenarios/one_sided.cpp
+  scenarios/outages.cpp scenarios/paths.cpp scenarios/threads.cpp)
+
+set(one_host ucx rxe siw)
+set(everywhere ${one_host} hosts)
+
+include(cases/traffic.cmake)
+include(cases/features.cmake)
+include(cases/bad_input.cmake)
+include(cases/outages.cmake)
+if(TEST_MPI_VERSION VERSION_GREATER_EQUAL 5)
+  include(cases/open_mpi_5.cmake)
+endif()
+
 foreach(folder memory tools)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})

@@ -8,7 +8,7 @@ set(mpi_test_bin ${PROJECT_BINARY_DIR}/test/bin)
 add_custom_target(mpi-tests)
 
 add_library(mpi_test_support STATIC
-  support/counters.cpp support/harness.cpp support/main.cpp support/pattern.cpp)
+  support/counters.cpp support/harness.cpp support/main.cpp support/pattern.cpp support/stream.cpp)
 target_include_directories(mpi_test_support PUBLIC ${mpi_test_dir} ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(mpi_test_support
   PUBLIC OMPI_SKIP_MPICXX
@@ -52,7 +52,6 @@ ibring_guest_fixture(two-hosts --rails 2 --mtu 1500,9000 --decoy --memory 2048)
 #   CORE                    adds the label "core", the selection for a short run
 # In guests only:
 #   BEFORE, AFTER script    shell commands for every host; AFTER runs whatever happened
-#   DURING script           runs beside mpirun, and is ended with it
 #   MEMLOCK kib             runs as an ordinary user under this locked-memory limit
 #
 # The job must succeed, and finish each scenario. Each rank's counters must name the bed's fabric and
@@ -60,14 +59,17 @@ ibring_guest_fixture(two-hosts --rails 2 --mtu 1500,9000 --decoy --memory 2048)
 #   EXPECT condition...     "SCOPE A+B RELATION C", of counters and numbers, or "SCOPE WORD is TEXT";
 #                           SCOPE is each, some, sum or rankN
 #   REPORTS n               how many ranks print counters, if not RANKS
-#   SAYS, SAYS_ONCE, NEVER_SAYS pattern...     Python regular expressions for the output
+#   SAYS pattern...         Python regular expressions that the output must match; no rank may print two
+#                           messages that match the same one
+#   SAYS_ONCE pattern...    the same, and only one rank does
+#   MAY_SAY, NEVER_SAYS pattern...
 #   FAILS                   the job must fail instead, without a crash or a hang
 #   MAY_FAIL                it succeeds, or fails with the SAYS patterns
 #   ANY_STATUS              mpirun's status means nothing, as when a rank is killed on purpose
 function(ibring_mpi_test name)
   set(flags FAILS MAY_FAIL ANY_STATUS)
-  set(values RANKS REPORTS REPEAT TIMEOUT BEFORE DURING AFTER MEMLOCK)
-  set(lists SET LAST_RANK_SET MCA MPIRUN EXPECT SAYS SAYS_ONCE NEVER_SAYS)
+  set(values RANKS REPORTS REPEAT TIMEOUT BEFORE AFTER MEMLOCK)
+  set(lists SET LAST_RANK_SET MCA MPIRUN EXPECT SAYS SAYS_ONCE MAY_SAY NEVER_SAYS)
   cmake_parse_arguments(PARSE_ARGV 1 arg "CORE;${flags}" "PROGRAM;${values}" "BEDS;RUN;COMMAND;${lists}")
   if(arg_UNPARSED_ARGUMENTS OR NOT arg_BEDS)
     message(FATAL_ERROR "ibring_mpi_test(${name}) needs BEDS, and no stray word: ${arg_UNPARSED_ARGUMENTS}")

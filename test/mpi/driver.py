@@ -60,9 +60,11 @@ def parse_options() -> argparse.Namespace:
     add("--repeat", type=int, default=1)
     add("--timeout", type=float, default=120)
     add("--memlock", type=int)
-    for name in "before", "during", "after":
+    for name in "before", "after":
         add(f"--{name}")
-    for name in "set", "last-rank-set", "mca", "mpirun", "expect", "says", "says-once", "never-says":
+    for name in "set", "last-rank-set", "mca", "mpirun", "expect":
+        add(f"--{name}", action="append", default=[])
+    for name in "says", "says-once", "may-say", "never-says":
         add(f"--{name}", action="append", default=[])
     for name in "fails", "may-fail", "any-status", "no-mpirun":
         add(f"--{name}", action="store_true")
@@ -106,8 +108,6 @@ def job_command(options: argparse.Namespace, bed: Bed) -> list[str]:
         user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
         limit = ["prlimit", f"--memlock={options.memlock * 1024}"]
         command = [*limit, *user, "env", "HOME=/dev/shm", *command]
-    if options.during:
-        command = ["sh", "-c", f'({options.during}) >/dev/null 2>&1 & exec "$@"', "sh", *command]
     return command
 
 
@@ -159,7 +159,7 @@ def shortened(text: str) -> str:
 def main() -> int:
     options = parse_options()
     bed = BEDS[options.bed]
-    if not bed.script and any((options.before, options.during, options.after, options.memlock)):
+    if not bed.script and any((options.before, options.after, options.memlock)):
         sys.exit("driver: only a guest can be reconfigured or run a job as another user")
     repeat = int(os.environ.get("IBRING_TEST_REPEAT", options.repeat))
     try:

@@ -71,7 +71,10 @@ def counter_faults(outcome: Outcome, case: argparse.Namespace, fabric: str) -> I
     if len(reports) != case.reports:
         yield f"{len(reports)} ranks printed their counters, not {case.reports}"
     elif reports:
-        for condition in [f"each fabric is {fabric}", *ALWAYS, *case.expect]:
+        conditions = ALWAYS + case.expect
+        if not any(" fabric is " in condition for condition in conditions):
+            conditions.append(f"each fabric is {fabric}")
+        for condition in conditions:
             if not holds(condition, reports):
                 yield f"the counters contradict '{condition}'"
 
@@ -91,17 +94,17 @@ def message_faults(outcome: Outcome, case: argparse.Namespace) -> Iterator[str]:
     for pattern in case.never_says:
         if re.search(pattern, text):
             yield f"something matches '{pattern}'"
-    for pattern in case.says_once:
-        if (count := sum(bool(re.search(pattern, one, re.DOTALL)) for one in messages)) > 1:
-            yield f"{count} messages match '{pattern}', not one"
+    expected = case.says + case.says_once + case.may_say
+    for pattern in expected:
+        matches = [message for message in messages if re.search(pattern, message, re.DOTALL)]
+        speakers = {message.split(":")[1] for message in matches}
+        if len(matches) > (1 if pattern in case.says_once else len(speakers)):
+            yield f"'{pattern}' is said too often"
     for message in messages:
         if not WELL_FORMED.fullmatch(message):
             yield f"a message lacks its host, rank, cause or remedy: {message}"
-        if not any(re.search(one, message, re.DOTALL) for one in case.says + case.says_once):
+        if not any(re.search(pattern, message, re.DOTALL) for pattern in expected):
             yield f"unexpected message: {message}"
-    # A fault is told once: a rank never repeats itself.
-    for message in {message for message in messages if messages.count(message) > 1}:
-        yield f"repeated message: {message}"
 
 
 def crash_faults(outcome: Outcome) -> Iterator[str]:

@@ -1,0 +1,63 @@
+# What the user is told, and when nothing must be said. The driver checks that each message names a host, a
+# rank, a cause and a remedy, and that no rank repeats it.
+ibring_mpi_test(malformed_parameter CORE BEDS ucx FAILS RUN all_to_all
+  SET ring_size=64q
+  SAYS "error.*'64q'.*btl_ibring_ring_size")
+ibring_mpi_test(parameter_out_of_range BEDS ucx FAILS RUN all_to_all
+  SET pipeline_depth=0
+  SAYS "error.*'0'.*btl_ibring_pipeline_depth")
+ibring_mpi_test(contradictory_parameters BEDS ucx FAILS RUN all_to_all
+  SET send_buffers_min=8 send_buffers_max=4
+  SAYS "error.*send_buffers_max.*send_buffers_min")
+ibring_mpi_test(unequal_eager_limits BEDS ucx FAILS RUN all_to_all
+  LAST_RANK_SET eager_limit=4k
+  SAYS "error.*eager_limit")
+ibring_mpi_test(pinned_limit_too_low BEDS ucx FAILS RUN all_to_all
+  SET pinned_limit=16k
+  SAYS "error.*[0-9] ?[KM]iB.*pinned_limit")
+
+ibring_mpi_test(unknown_device BEDS rxe FAILS RUN all_to_all
+  SET if_include=mlx5_7
+  SAYS "error.*mlx5_7.*rxe0")
+ibring_mpi_test(port_down BEDS rxe FAILS RUN all_to_all
+  BEFORE "ip link set rail1 down" AFTER "ip link set rail1 up"
+  SET if_include=rxe1
+  SAYS "error.*rxe1.*down")
+ibring_mpi_test(memlock_too_low BEDS rxe FAILS RUN all_to_all MEMLOCK 32
+  SAYS "error.*ulimit -l")
+ibring_mpi_test(wire_version BEDS ucx rxe FAILS RUN all_to_all
+  LAST_RANK_SET inject=wire_version
+  SAYS "error.*version")
+ibring_mpi_test(failed_completion CORE BEDS rxe siw FAILS RUN large_sizes
+  SET inject=bad_key
+  SAYS "error.*(rxe|siw)0")
+
+# No usable port: in a guest every link is down, and natively there is no adapter at all.
+function(without_ports bed)
+  ibring_mpi_test(silent_when_unused BEDS ${bed} ${ARGN} RUN all_to_all REPORTS 0
+    SET fabric= if_include=
+    MCA btl=^tcp,uct,openib,ofi,usnic
+    NEVER_SAYS "(?i)ibring|ucx|warning")
+  if(TARGET ibring_ucx)
+    ibring_mpi_test(fallback_notice BEDS ${bed} ${ARGN} RANKS 4 RUN all_to_all
+      SET fabric= if_include=
+      SAYS_ONCE "UCX" EXPECT "each fabric is ucx")
+  endif()
+endfunction()
+without_ports(rxe
+  BEFORE "ip link set rail0 down && ip link set rail1 down && ip link set rail2 down"
+  AFTER "ip link set rail0 up && ip link set rail1 up && ip link set rail2 up")
+if(NOT EXISTS /dev/infiniband)
+  without_ports(ucx CORE)
+endif()
+
+ibring_mpi_test(verbose BEDS ucx rxe RUN all_to_all small_sizes
+  SET verbose=3
+  SAYS "ibring.[^ ]+:0. [^\\n]*connected[^\\n]*rank 1" "ibring.[^ ]+:1. [^\\n]*sequence")
+
+ibring_mpi_test(ompi_info CORE BEDS ucx
+  COMMAND ompi_info --mca mca_base_component_path SYSTEM_DEFAULT:${CMAKE_LIBRARY_OUTPUT_DIRECTORY}
+    --param btl ibring --level 9 --parsable
+  SAYS "param:btl_ibring_ring_size:help:[^\\n]*bytes" "param:btl_ibring_ring_size:level:4"
+    "param:btl_ibring_fabric:value:auto" "param:btl_ibring_if_include:level:1"
+    "param:btl_ibring_peer_timeout:help:[^\\n]*seconds" "pvar:btl_ibring_ring_sends:help")

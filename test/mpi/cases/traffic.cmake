@@ -1,0 +1,75 @@
+# Point-to-point traffic. Starting a job costs seconds in a guest, so each runs many scenarios.
+set(sizes small_sizes medium_sizes large_sizes)
+set(tiny ring_size=1k ring_threshold=2 receive_window=2 receive_buffers_max=4 send_buffers_max=2
+  send_depth=16 cq_size=128)
+set(through_rings "each ring_sends > 0" "each queue_sends > 0")
+
+ibring_mpi_test(messages CORE BEDS ${everywhere}
+  RUN ${sizes} datatypes remapped read_only one_way_stream two_way_flood burst_then_finalize
+  EXPECT ${through_rings} "each gets > 0" "each pipeline_chunks > 0" "sum credit_updates > 0"
+    "each link_failures == 0")
+
+ibring_mpi_test(small_limits BEDS ${one_host}
+  RUN small_sizes medium_sizes large_sizes=262144 datatypes bsend_then_finalize
+  SET ring_size=4k eager_limit=4k burst_limit=0 chunk_size=32k pipeline_depth=2 max_transfer=4k
+  EXPECT ${through_rings} "each pipeline_chunks > 100")
+
+ibring_mpi_test(tiny_pools CORE BEDS ${one_host}
+  RUN two_way_flood one_way_stream datatypes burst_then_finalize
+  SET ${tiny}
+  EXPECT ${through_rings} "each waited_sends > 0" "each link_failures == 0")
+
+ibring_mpi_test(no_rings BEDS ucx rxe
+  RUN two_way_flood one_way_stream bsend_then_finalize
+  SET max_rings=0
+  EXPECT "each ring_sends == 0")
+
+ibring_mpi_test(many_senders CORE BEDS ${one_host} RANKS 4
+  RUN sleeping_receiver any_source all_to_all
+  SET max_rings=1 receive_buffers_max=16
+  EXPECT "rank0 rings_granted > 2" "rank0 rings_recalled > 1" "rank0 ring_receives > 0"
+    "rank0 queue_receives > 0" "sum waited_sends > 0" "each link_failures == 0")
+
+ibring_mpi_test(paths CORE BEDS ${one_host} RUN ring_ping_pong fresh_buffer reused_buffer)
+
+ibring_mpi_test(write_rendezvous BEDS ${one_host}
+  RUN large_sizes datatypes remapped read_only two_way_flood=100
+  SET rendezvous=write
+  EXPECT "each puts > 0" "each gets == 0")
+
+ibring_mpi_test(lost_handshakes BEDS rxe RANKS 4
+  RUN all_to_all
+  SET inject=lose_handshakes
+  EXPECT "each connector is ud" "each connections == 3")
+
+# A card without the capability. osc/rdma is in each run, since it asks the most of a card.
+set(a_bit_of_everything small_sizes large_sizes=1048576 two_way_flood=200 put_and_get fetch_and_op)
+ibring_mpi_test(without_ud BEDS rxe RUN ${a_bit_of_everything} SET disable=ud
+  EXPECT "each connector is rdmacm")
+foreach(capability srq inline atomics)
+  ibring_mpi_test(without_${capability} BEDS rxe RUN ${a_bit_of_everything} SET disable=${capability}
+    EXPECT ${through_rings} "each link_failures == 0")
+endforeach()
+
+ibring_mpi_test(low_memlock BEDS rxe MEMLOCK 8192
+  RUN exchange=96
+  EXPECT "each pinned_peak <= 8388608" "each pipeline_chunks > 96" "each copied_chunks == 0")
+
+# scripts/soak raises the count through IBRING_TEST_REPEAT.
+ibring_mpi_test(exit_delays BEDS ucx rxe RANKS 4 REPEAT 3 RUN exit_delays)
+ibring_mpi_test(exit_delays BEDS siw RANKS 4 RUN exit_delays)
+
+# What a guest is too slow for.
+ibring_mpi_test(past_4_gib BEDS ucx RUN past_4_gib
+  EXPECT "rank1 gets == 1" "rank1 rail0_bytes > 4294967296")
+ibring_mpi_test(sixteen_ranks BEDS ucx RANKS 16
+  RUN all_to_all sleeping_receiver=200 two_way_flood=200 any_source=100
+  SET max_rings=4
+  EXPECT "each connections >= 15")
+
+ibring_mpi_test(loss_and_delay BEDS hosts
+  BEFORE "tc qdisc add dev rail0 root netem loss 1% delay 1ms limit 100000"
+  AFTER "tc qdisc del dev rail0 root"
+  RUN all_to_all two_way_flood=100 large_sizes=131072
+  SET if_include=rxe0
+  MAY_SAY "warning")

@@ -1,0 +1,72 @@
+#include "support/stream.hpp"
+
+#include "support/harness.hpp"
+
+#include <array>
+
+namespace mpitest {
+namespace {
+
+std::size_t total_size(const Stream& stream) {
+    std::size_t total = 0;
+    for (int index = 0; index < stream.messages; ++index) {
+        total += stream.size_at(rank(), index);
+    }
+    return total;
+}
+
+} // namespace
+
+void Stream::drain(int from) const {
+    const Buffer buffer(largest, 5);
+    for (int index = 0; index < messages; ++index) {
+        receive(buffer.bytes().last(size_at(from, index)), seed_at(from, index), from, tag, comm);
+    }
+}
+
+Flood::Flood(const Stream& stream, int to) : buffer_(total_size(stream), 1), requests_(stream.messages) {
+    Bytes rest = buffer_.bytes();
+    for (int index = 0; index < stream.messages; ++index) {
+        const Bytes message = rest.first(stream.size_at(rank(), index));
+        rest = rest.subspan(message.size());
+        fill(message, stream.seed_at(rank(), index));
+        MPI_Isend(message.data(), static_cast<int>(message.size()), MPI_BYTE, to, stream.tag, stream.comm,
+                  &requests_[index]);
+    }
+}
+
+Flood::~Flood() {
+    if (!requests_.empty()) {
+        CHECK(MPI_Waitall(static_cast<int>(requests_.size()), requests_.data(), MPI_STATUSES_IGNORE) ==
+              MPI_SUCCESS);
+    }
+}
+
+void Flood::let_go() {
+    for (MPI_Request& request : requests_) {
+        MPI_Request_free(&request);
+    }
+    requests_.clear();
+}
+
+void ping_pong(int round_trips, int peer) {
+    std::array<std::byte, 8> ball{};
+    for (int stroke = 0; stroke < 2 * round_trips; ++stroke) {
+        if ((stroke % 2 == 0) == (rank() < peer)) {
+            send(ball, seed_of(stroke), peer);
+        } else {
+            receive(ball, seed_of(stroke), peer);
+        }
+    }
+}
+
+void wait_for_first_bytes(Bytes bytes, MPI_Request& request) {
+    const volatile auto* first = reinterpret_cast<const volatile std::uint64_t*>(bytes.data());
+    while (*first == 0) {
+        int done = 0;
+        CHECK(MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS);
+        CHECK(done == 0);
+    }
+}
+
+} // namespace mpitest
