@@ -1,8 +1,8 @@
 include(Harness.cmake)
 
 ibring_mpi_program(ibring-mpi-test
-  scenarios/dynamic.cpp scenarios/floods.cpp scenarios/messages.cpp scenarios/one_sided.cpp
-  scenarios/outages.cpp scenarios/paths.cpp scenarios/threads.cpp)
+  scenarios/container.cpp scenarios/dynamic.cpp scenarios/floods.cpp scenarios/messages.cpp
+  scenarios/one_sided.cpp scenarios/outages.cpp scenarios/paths.cpp scenarios/threads.cpp)
 
 set(one_host ucx rxe siw)
 set(everywhere ${one_host} hosts)

@@ -51,6 +51,16 @@ foreach(capability srq inline atomics)
     EXPECT ${through_rings} "each link_failures == 0")
 endforeach()
 
+# UCX's other ways of moving bytes.
+ibring_mpi_test(over_tcp BEDS ucx RUN ${a_bit_of_everything} burst_then_finalize MPIRUN -x UCX_TLS=tcp
+  EXPECT ${through_rings} "each gets > 0")
+ibring_mpi_test(without_cma BEDS ucx RUN ${a_bit_of_everything} MPIRUN -x UCX_TLS=posix
+  SET verbose=1
+  SAYS "without cross-memory attach")
+ibring_mpi_test(cma_forbidden BEDS ucx RUN forbid_cross_memory_attach ${a_bit_of_everything}
+  SET verbose=1
+  SAYS "without cross-memory attach" NEVER_SAYS "with cross-memory attach")
+
 ibring_mpi_test(low_memlock BEDS rxe MEMLOCK 8192
   RUN exchange=96
   EXPECT "each pinned_peak <= 8388608" "each pipeline_chunks > 96" "each copied_chunks == 0")
