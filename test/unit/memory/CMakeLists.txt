@@ -1,0 +1,9 @@
+find_package(rapidcheck REQUIRED)
+
+add_library(page_changes STATIC page_changes.cpp)
+target_include_directories(page_changes PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(page_changes PRIVATE -O0)
+
+ibring_test(memory-test LABEL unit
+  SOURCES cache_property_test.cpp kernel_watch_test.cpp pinned_memory_test.cpp
+  LIBRARIES ibring_memory page_changes rapidcheck)
