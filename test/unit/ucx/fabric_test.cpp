@@ -8,6 +8,10 @@
 
 #include <csignal>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 namespace ibring::ucx {
 namespace {
 
@@ -114,6 +118,25 @@ TEST_P(UcxPath, MessagesWaitForBuffersAndKeepTheirOrder) {
 TEST_P(UcxPath, ReadsAndWritesUserMemory) {
     connect();
     expect_copy_both_ways(GetParam().single_copy);
+}
+
+TEST_P(UcxPath, CopiesToAnAddressJustBeyondTheSourcesInItsPage) {
+    connect();
+    constexpr std::size_t length = 600 * kib + 5;
+    const auto bytes = pattern(length, 4);
+    std::vector<std::byte> space(3 * mib);
+    std::ranges::copy(bytes, space.begin());
+    auto expected = space;
+    const auto middle = std::span(space).subspan(mib + 16, length);
+    const Registration& memory = b->offer(space);
+    const Target target = a->import(memory);
+    a->fabric.read(a->link(), buffer_of(middle), address_of(memory), target, {1, true});
+    ASSERT_TRUE(completed(1));
+    a->fabric.write(a->link(), buffer_of(middle), address_of(memory) + 2 * mib + 32, target, {2, true});
+    ASSERT_TRUE(completed(2));
+    std::ranges::copy(bytes, expected.begin() + mib + 16);
+    std::ranges::copy(bytes, expected.begin() + 2 * mib + 32);
+    EXPECT_TRUE(space == expected);
 }
 
 TEST_P(UcxPath, WorksWhereCrossMemoryAttachIsForbidden) {
@@ -238,6 +261,9 @@ TEST_P(UcxPath, ClosesWithWorkThatThePeerNeverAnswers) {
 TEST_P(UcxPath, ReportsAPeerThatWasNeverThere) {
     const std::vector<std::byte> address = b->fabric.address();
     b.reset();
+#ifdef __SANITIZE_ADDRESS__
+    const __lsan::ScopedDisabler excuse; // UCX leaks a small table when it cannot attach a peer's queue.
+#endif
     a->fabric.connect(2, address, {});
     ASSERT_TRUE(poll_until({a.get()}, [&] { return !a->events.empty(); }));
     EXPECT_EQ(a->events[0].kind, Event::Kind::connect_failed);
