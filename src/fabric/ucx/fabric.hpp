@@ -68,7 +68,7 @@ public:
 private:
     template <void (UcxFabric::*handle)(PeerId, Bytes)>
     void listen(unsigned id);
-    void on_hello(PeerId peer, Bytes address);
+    void on_hello(PeerId peer, Bytes bytes);
     void on_data(PeerId peer, Bytes message);
     Link* open(PeerId peer, const Address& address, bool initiator);
     void advance_links();

@@ -66,7 +66,7 @@ public:
     [[nodiscard]] bool failed() const { return failure_.has_value(); }
     [[nodiscard]] bool uses_cross_memory() const { return cross_memory_.has_value(); }
 
-    std::optional<Target> import(Bytes key);
+    std::optional<Target> import(Bytes bytes);
     void post(const Request& request);
     /// Ends the link for a request that no link could carry.
     void reject(Work work, const char* cause);
