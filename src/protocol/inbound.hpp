@@ -143,16 +143,10 @@ private:
         // Only a buffer that is back in the queue may become a credit.
         paths_.completions.repost(arrival, link);
         link->reposted += is_greeting ? 0 : 1;
-        if (2 * (link->reposted - link->reposted_reported) >= std::max(link->own_window, 2U) ||
-            ring_report_due(link->session)) {
+        if (2 * (link->reposted - link->reposted_reported) >= std::max(link->own_window, 2U)) {
             paths_.chores.report(*link);
         }
         core_.watch(link->session);
-    }
-
-    /// Ring records that a nested pass took are released only when the outer callback returns.
-    [[nodiscard]] bool ring_report_due(const Session<F>& s) const {
-        return s.released.ring_bytes - s.reported.ring_bytes >= core_.settings.ring_size / 4;
     }
 
     void take_record(Link<F>& link, Bytes bytes) {
