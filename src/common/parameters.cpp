@@ -124,10 +124,11 @@ struct Ordering {
 };
 
 // Chained orderings stand lowest first.
-constexpr std::array<Ordering, 3> orderings{{
+constexpr std::array<Ordering, 4> orderings{{
     {"send_buffers_min", &Settings::send_buffers_min, "send_buffers_max", &Settings::send_buffers_max},
     {"receive_buffers_min", &Settings::receive_buffers_min, "receive_buffers_max",
      &Settings::receive_buffers_max},
+    {"receive_buffers_min", &Settings::receive_buffers_min, "cq_size", &Settings::cq_size, cq_room_for_sends},
     {"receive_buffers_max", &Settings::receive_buffers_max, "cq_size", &Settings::cq_size, cq_room_for_sends},
 }};
 

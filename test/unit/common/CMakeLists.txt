@@ -1,0 +1,2 @@
+ibring_test(common-test LABEL unit SOURCES parameters_test.cpp manual_test.cpp LIBRARIES ibring_common)
+target_compile_definitions(common-test PRIVATE IBRING_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
