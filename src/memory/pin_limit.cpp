@@ -39,13 +39,13 @@ std::optional<std::size_t> locked_memory_limit() {
     return limit.rlim_cur;
 }
 
-std::size_t host_memory_share(std::size_t ranks_on_host) {
+std::size_t share_of_host_memory(std::size_t ranks_on_host) {
     const auto pages = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES));
     return pages / 2 / std::max<std::size_t>(ranks_on_host, 1) * page_size();
 }
 
 std::size_t default_pin_limit(std::size_t ranks_on_host) {
-    const std::size_t share = host_memory_share(ranks_on_host);
+    const std::size_t share = share_of_host_memory(ranks_on_host);
     return std::min(share, locked_memory_limit().value_or(share));
 }
 

@@ -15,7 +15,7 @@ inline constexpr std::string_view raise_pin_limit =
 [[nodiscard]] std::optional<std::size_t> locked_memory_limit();
 
 /// This rank's share of half the host's memory.
-[[nodiscard]] std::size_t host_memory_share(std::size_t ranks_on_host);
+[[nodiscard]] std::size_t share_of_host_memory(std::size_t ranks_on_host);
 
 /// That share, or the locked-memory limit if it is less.
 [[nodiscard]] std::size_t default_pin_limit(std::size_t ranks_on_host);
