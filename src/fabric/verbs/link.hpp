@@ -1,0 +1,53 @@
+// One end of a link, and the posting of requests to it.
+#pragma once
+
+#include "fabric/verbs/handles.hpp"
+#include "ibring/fabric.hpp"
+
+namespace ibring::verbs {
+
+struct Link {
+    Link(LinkId link, QueuePair made) : queue_pair(std::move(made)), id(link) { request.sg_list = &piece; }
+    Link(const Link&) = delete;
+    Link& operator=(const Link&) = delete;
+
+    /// Posts `request`, whose remote fields the caller has set. Returns 0 or an errno value.
+    [[gnu::always_inline]] int post(ibv_wr_opcode opcode, Buffer buffer, Work work, bool may_inline) {
+        unsigned flags = work.signalled ? unsigned{IBV_SEND_SIGNALED} : 0;
+        request.num_sge = 1;
+        if (may_inline && buffer.length - 1 < max_inline) { // A length of 0 wraps, and is not inline.
+            flags |= IBV_SEND_INLINE;
+        } else if (buffer.length != 0) {
+            piece.lkey = buffer.registration->local_keys[route.local];
+        } else {
+            request.num_sge = 0; // To some devices a piece of length 0 means 2 GiB.
+        }
+        piece.addr = reinterpret_cast<std::uintptr_t>(buffer.data);
+        piece.length = buffer.length;
+        request.wr_id = work.id;
+        request.opcode = opcode;
+        request.send_flags = flags;
+        return ibv_post_send(queue_pair.get(), &request, &refused);
+    }
+
+    [[nodiscard]] ibv_qp* receiver() const { return twin ? twin.get() : queue_pair.get(); }
+
+    QueuePair queue_pair;
+    std::uint32_t max_inline = 0;
+    Route route;
+    ibv_sge piece{};
+    ibv_send_wr request{};
+    ibv_send_wr* refused = nullptr;
+
+    /// The far end of a link to this process itself, when rdma_cm made it.
+    QueuePair twin;
+    LinkId id;
+    PeerId peer = 0;
+    LinkTraits traits;
+    bool heard = false;     ///< A completion has shown that the peer is using it.
+    bool announced = false; ///< The protocol has, or is about to get, its `connected` event.
+    bool failed = false;    ///< Likewise for `link_failed`.
+    bool stopped = false;   ///< It has been put in the error state.
+};
+
+} // namespace ibring::verbs
