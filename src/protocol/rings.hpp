@@ -26,12 +26,14 @@ public:
         if (link.bid++ == 0) {
             link.bid_since = core_.now;
         }
-        if (link.bid < link.ring_price) {
+        // To displace a holder takes a rate, and a rate takes at least one tick to measure.
+        const bool vacancy = polled_.size() < core_.settings.max_rings;
+        if (link.bid < link.ring_price || (!vacancy && core_.now == link.bid_since)) {
             return;
         }
         const double rate = per_second(link.bid, std::max(core_.now - link.bid_since, tick_period));
         link.bid = 0;
-        if (polled_.size() < core_.settings.max_rings) {
+        if (vacancy) {
             grant(link, rate);
         } else if (recall_quieter_than(rate)) {
             link.bid = link.ring_price - 1; // Its next messages claim the ring as soon as it is back.
