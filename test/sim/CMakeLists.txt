@@ -1,0 +1,13 @@
+find_package(CLI11 REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS cluster/*.cpp fabric/*.cpp workload/*.cpp)
+add_library(ibring_sim STATIC ${sources} figures.cpp)
+target_include_directories(ibring_sim PUBLIC ${PROJECT_SOURCE_DIR}/test)
+target_link_libraries(ibring_sim PUBLIC ibring_protocol ibring_memory)
+
+add_executable(ibring-sim campaign.cpp main.cpp)
+target_link_libraries(ibring-sim PRIVATE ibring_sim CLI11::CLI11)
+target_compile_options(ibring-sim PRIVATE -O0)
+add_dependencies(sim-tests ibring-sim)
+add_test(NAME sim.seeds COMMAND ibring-sim --seeds 500)
+set_tests_properties(sim.seeds PROPERTIES LABELS sim TIMEOUT 300)

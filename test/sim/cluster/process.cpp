@@ -1,0 +1,181 @@
+#include "sim/cluster/process.hpp"
+
+#include "sim/cluster/cluster.hpp"
+#include "sim/fabric/check.hpp"
+
+namespace ibring::sim {
+namespace {
+
+// A real rank spins. Here the passes of an idle one thin out, so that time-outs are cheap to wait for.
+constexpr Time shortest_gap = 100ns;
+constexpr Time longest_gap = 25ms;
+/// The transport reads the clock only once in so many calls.
+constexpr int calls_after_longest_gap = 8;
+
+} // namespace
+
+Process::Stack::Stack(Process& process, const ProcessSpec& spec, std::unique_ptr<PageWatch> page_watch)
+    : watch(page_watch.get()), fabric(process.node, process.settings),
+      memory(fabric.registrar(), process.settings, process.counters, process.log_, spec.pin_limit,
+             std::move(page_watch)),
+      transport({fabric, memory, process, Receiver{deliver, &process}, process.settings, process.counters,
+                 process.log_, process.id(), spec.first_sequence, process.node.network.random.next()}) {}
+
+Process::Process(Cluster& cluster, PeerId self, const ProcessSpec& spec)
+    : node(cluster.network.add_node(self, spec.ports)), settings(spec.settings), cluster_(cluster),
+      log_(make_log()) {
+    on_peer_failed = [self](Peer&, const Error& error) {
+        violation("rank {} gave up a peer that lives: {}", self, error.what());
+    };
+    node.registry.budget = spec.pin_limit;
+    stack_.emplace(*this, spec, settings.cache == CacheMode::off ? nullptr : std::make_unique<PageWatch>());
+    node.registry.may_fail = true;
+    node.wake = [this] { wake(); };
+    wake();
+}
+
+Process::~Process() {
+    end();
+}
+
+Log Process::make_log() {
+    Log log;
+    log.verbosity = node.network.verbose ? Verbosity::records : Verbosity::quiet;
+    log.write = [this](std::string_view line) { node.network.trace("rank {}: {}", id(), line); };
+    log.warn = [this](const Error& warning) {
+        node.network.trace("rank {} warns: {}", id(), warning.what());
+        warnings.push_back(warning);
+    };
+    return log;
+}
+
+Peer& Process::peer(PeerId other) {
+    Peer* found = transport().add_peer(other, *card_of(other));
+    require(found != nullptr, "rank {} has no route to rank {}", id(), other);
+    return *found;
+}
+
+std::optional<std::vector<std::byte>> Process::card_of(PeerId peer) {
+    return cluster_.card_of(peer);
+}
+
+std::string Process::describe(PeerId peer) {
+    return fmt::format("rank {0} on node{0}", peer);
+}
+
+void Process::check_callback() const {
+    require(progress_depth_ > 0, "rank {} was called back outside progress", id());
+    require(!leaving_, "rank {} was called back while leaving", id());
+}
+
+void Process::peer_failed(Peer& peer, const Error& error) {
+    check_callback();
+    node.network.trace("rank {} gives up rank {}: {}", id(), peer.id, error.what());
+    on_peer_failed(peer, error);
+}
+
+void Process::deliver(void* context, Peer& from, std::uint8_t tag, Bytes payload) {
+    auto& process = *static_cast<Process*>(context);
+    process.check_callback();
+    require(address_of(payload.data()) % 8 == 0, "rank {} got a payload that is not aligned", process.id());
+    process.on_message(from, tag, payload);
+}
+
+std::size_t Process::progress() {
+    ++progress_depth_;
+    const std::size_t events = transport().progress();
+    --progress_depth_;
+    return events;
+}
+
+void Process::wake() {
+    idle_gap_ = shortest_gap;
+    schedule_pass(node.now());
+}
+
+void Process::pause(Time span) {
+    node.network.trace("rank {} pauses for {} ns", id(), span.count());
+    paused_until_ = node.now() + span;
+}
+
+void Process::schedule_pass(Time due) {
+    due = std::max(due, paused_until_);
+    if (due >= next_pass_ || in_pass_) {
+        return;
+    }
+    next_pass_ = due;
+    node.network.clock.at(due, [this, due] {
+        if (due == next_pass_) {
+            next_pass_ = Time::max();
+            pass();
+        }
+    });
+}
+
+void Process::pass() {
+    if (doomed_ || gone()) {
+        return end();
+    }
+    if (const Time free = std::max(node.now(), paused_until_); free > node.network.clock.now()) {
+        return schedule_pass(free);
+    }
+    in_pass_ = true;
+    idle_gap_ = std::min(idle_gap_ * 2, longest_gap);
+    const std::uint64_t posts = node.posts;
+    const bool worked = !leaving_ && on_pass();
+    std::size_t events = progress();
+    for (int call = 1; call < calls_after_longest_gap && idle_gap_ == longest_gap && !leaving_; ++call) {
+        events += progress();
+    }
+    const bool busy = events > 0 || worked || node.posts != posts;
+    in_pass_ = false;
+
+    require(counters.pinned_bytes == node.registry.pinned(), "rank {} counts {} bytes pinned, but has {}",
+            id(), counters.pinned_bytes, node.registry.pinned());
+    if (leaving_ && transport().has_left()) {
+        return end();
+    }
+    if (busy) {
+        idle_gap_ = shortest_gap;
+        if (node.network.model.device.shared_memory) {
+            cluster_.wake_all(); // The network cannot see stores into mapped rings.
+        }
+    }
+    schedule_pass(node.now() + idle_gap_ + node.network.delay());
+}
+
+void Process::leave() {
+    node.network.trace("rank {} begins leaving", id());
+    leaving_ = true;
+    transport().begin_leaving();
+    wake();
+}
+
+void Process::kill() {
+    doomed_ = true;
+    paused_until_ = {};
+    wake();
+}
+
+void Process::end() {
+    if (gone()) {
+        return;
+    }
+    node.network.trace("rank {} {}", id(), doomed_ ? "dies" : "ends");
+    if (doomed_) {
+        node.die();
+    }
+    stack_.reset();
+    require(counters.registrations == counters.deregistrations && counters.pinned_bytes == 0,
+            "rank {} ended with {} registrations and {} deregistrations", id(), counters.registrations,
+            counters.deregistrations);
+}
+
+void Process::replace_pages(std::byte* base, std::size_t length) {
+    if (stack_ && stack_->watch != nullptr) {
+        node.registry.replace_pages(base, length);
+        stack_->watch->report(base, length);
+    }
+}
+
+} // namespace ibring::sim

@@ -1,0 +1,91 @@
+// A simulated rank: a transport, the host that it calls back, and a CPU that polls it.
+#pragma once
+
+#include "ibring/counters.hpp"
+#include "memory/pinned_memory.hpp"
+#include "protocol/host.hpp"
+#include "sim/cluster/transport.hpp"
+
+#include <optional>
+
+namespace ibring::sim {
+
+class Cluster;
+
+struct ProcessSpec {
+    Settings settings;
+    std::vector<Port> ports{Port{}};
+    std::size_t pin_limit = 256 * mib;
+    std::uint64_t first_sequence = 0;
+};
+
+class Process final : private Host {
+public:
+    /// Throws the transport's Error.
+    Process(Cluster& cluster, PeerId self, const ProcessSpec& spec);
+    ~Process() override;
+
+    [[nodiscard]] PeerId id() const { return node.id; }
+    /// Neither dead nor leaving.
+    [[nodiscard]] bool running() const { return stack_ && !leaving_; }
+    [[nodiscard]] bool gone() const { return !stack_; }
+    SimTransport& transport() { return stack_->transport; }
+    Peer& peer(PeerId other);
+
+    std::size_t progress();
+    /// Aborts unless the transport may call back now.
+    void check_callback() const;
+    /// Has the next pass come soon. Call it after giving the transport work from outside `on_pass`.
+    void wake();
+    /// Makes no call for this long.
+    void pause(Time span);
+    /// Tears down politely, in the passes to come.
+    void leave();
+    /// Vanishes between two passes.
+    void kill();
+    /// As munmap and mmap would.
+    void replace_pages(std::byte* base, std::size_t length);
+
+    /// Runs before each pass, and returns whether it did anything.
+    std::function<bool()> on_pass = [] { return false; };
+    std::function<void(Peer&, std::uint8_t tag, Bytes)> on_message = [](Peer&, std::uint8_t, Bytes) {};
+    /// By default, a violation.
+    std::function<void(Peer&, const Error&)> on_peer_failed;
+
+    Node& node;
+    const Settings settings;
+    Counters counters;
+    std::vector<Error> warnings;
+
+private:
+    struct Stack {
+        Stack(Process& process, const ProcessSpec& spec, std::unique_ptr<PageWatch> page_watch);
+        PageWatch* watch;
+        SimFabric fabric;
+        PinnedMemory memory;
+        SimTransport transport;
+    };
+
+    std::optional<std::vector<std::byte>> card_of(PeerId peer) override;
+    std::string describe(PeerId peer) override;
+    void peer_failed(Peer& peer, const Error& error) override;
+    static void deliver(void* context, Peer& from, std::uint8_t tag, Bytes payload);
+
+    [[nodiscard]] Log make_log();
+    void schedule_pass(Time due);
+    void pass();
+    void end();
+
+    Cluster& cluster_;
+    Log log_;
+    std::optional<Stack> stack_;
+    Time next_pass_ = Time::max();
+    Time paused_until_{};
+    Time idle_gap_{};
+    unsigned progress_depth_ = 0;
+    bool in_pass_ = false;
+    bool leaving_ = false;
+    bool doomed_ = false;
+};
+
+} // namespace ibring::sim

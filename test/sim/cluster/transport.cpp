@@ -1,0 +1,3 @@
+#include "sim/cluster/transport.hpp"
+
+template class ibring::Transport<ibring::sim::SimFabric>;

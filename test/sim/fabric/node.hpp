@@ -1,0 +1,80 @@
+// One process's hardware: its CPU time, its ports and their queues. It outlives the process.
+#pragma once
+
+#include "sim/fabric/network.hpp"
+#include "sim/fabric/registry.hpp"
+
+#include <deque>
+#include <map>
+#include <tuple>
+
+namespace ibring::sim {
+
+struct PostedReceive {
+    Receive receive;
+    Registry::Key key;
+};
+
+struct QueuedCompletion {
+    enum class Of : std::uint8_t { request, own_receive, shared_receive };
+    Completion completion;
+    Of of;
+    QueuePair* queue_pair;
+    std::uint64_t frees_up_to = 0; ///< Polling it frees the slots of this many requests since the start.
+    Time visible{};
+};
+
+struct RailState {
+    Port port;
+    unsigned outages = 0;
+    Time wire_free{}; ///< When the port has sent all that it was given.
+    std::deque<PostedReceive> shared_receives;
+    std::vector<QueuePair*> starved; ///< Peers' senders that found no shared receive.
+    std::deque<QueuedCompletion> completions;
+    std::size_t outstanding = 0; ///< Requests and receives that may yet need room in `completions`.
+};
+
+class Node {
+public:
+    Node(Network& owner, PeerId self, const std::vector<Port>& ports);
+
+    /// The process's own time, which runs ahead of the network's while it computes.
+    [[nodiscard]] Time now() const { return std::max(network.clock.now(), busy_until_); }
+    void spend(Time span) { busy_until_ = now() + span; }
+
+    void report(Event event);
+    void complete(Rail rail, QueuedCompletion entry);
+    /// Counts one more request that needs room in the rail's completion queue.
+    void reserve_completion(Rail rail);
+
+    /// Breaks a rail for a while. Unless `noticed`, the fault is in a switch, and no event tells of it.
+    void cut(Rail rail, Time duration, bool noticed);
+    /// The process is gone: its links fall silent.
+    void die();
+
+    Network& network;
+    const PeerId id;
+    Registry registry{*this};
+    std::vector<RailState> rails;
+    std::uint32_t send_depth = 0;
+    std::uint32_t completion_capacity = 0;
+    bool alive = true;
+    Time last_poll{};
+
+    std::deque<Event> events;
+    std::map<LinkId, QueuePair*> links; ///< Those announced and not yet closed.
+    LinkId last_link = 0;
+    /// The newest queue pair for each peer and pair of rails.
+    std::map<std::tuple<PeerId, Rail, Rail>, QueuePair*> newest;
+
+    /// Told whenever the process has something new to find.
+    std::function<void()> wake = [] {};
+
+    std::uint64_t calls = 0; ///< Made to the fabric.
+    std::uint64_t posts = 0;
+
+private:
+    Time busy_until_{};
+};
+
+} // namespace ibring::sim
