@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <vector>
 
 namespace ibring::ucx {
 namespace {
@@ -63,7 +64,7 @@ std::optional<CrossMemory> CrossMemory::attach(const Process& process) {
     std::uint64_t token = 0;
     const auto bytes = std::as_writable_bytes(std::span(&token, 1));
     // Write only once the token has shown whose memory this is.
-    const bool works = process.pid != 0 && peer.read(bytes, process.token_at) == 0 &&
+    const bool works = process.token_at != 0 && peer.read(bytes, process.token_at) == 0 &&
                        token == process.token && peer.write(bytes, process.token_at) == 0;
     return works ? std::optional(peer) : std::nullopt;
 }

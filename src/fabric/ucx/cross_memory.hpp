@@ -4,9 +4,13 @@
 // but only with protocols that pick a lane by size, and so reorder writes. The fabric makes the call itself.
 #pragma once
 
-#include "fabric/ucx/wire.hpp"
+#include "fabric/ucx/process.hpp"
 
 #include <sys/types.h>
+
+#include <cstddef>
+#include <optional>
+#include <span>
 
 namespace ibring::ucx {
 

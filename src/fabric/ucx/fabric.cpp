@@ -5,22 +5,15 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
-#include <random>
 
 namespace ibring::ucx {
 namespace {
 
 constexpr std::size_t least_send_depth = 16;
 constexpr std::size_t longest_transfer = 1024 * mib;
-
-std::uint64_t random_token() {
-    std::random_device source;
-    return std::uniform_int_distribution<std::uint64_t>(1)(source);
-}
 
 Address checked(Bytes bytes) {
     const auto address = decode_address(bytes);
@@ -35,7 +28,7 @@ Address checked(Bytes bytes) {
 UcxFabric::UcxFabric(const Settings& settings, const Log& log, PeerId self)
     : log_(log), worker_(std::make_unique<Worker>()),
       registrar_(std::make_unique<UcxRegistrar>(*worker_, log_)),
-      board_(std::make_unique<Switchboard>(Switchboard{*worker_, reports_, self})) {
+      board_(std::make_unique<Switchboard>(Switchboard{*worker_, reports_, self, process_})) {
     // No atomics: without an adapter UCP runs them at the target anyway, and with one they need not be atomic
     // towards the processor's.
     capabilities_.key_size = registrar_->key_size();
@@ -49,10 +42,9 @@ UcxFabric::UcxFabric(const Settings& settings, const Log& log, PeerId self)
     traits_.max_transfer = static_cast<std::uint32_t>(std::min(max_transfer, longest_transfer));
 
     // Following UCX's "cma" transport honours UCX_TLS, and UCX has then made its peace with Yama.
-    const bool cross_memory = std::ranges::count(worker_->transports(), "cma") != 0;
-    process_.pid = cross_memory ? static_cast<std::uint64_t>(::getpid()) : 0;
-    process_.token = random_token();
-    process_.token_at = reinterpret_cast<std::uintptr_t>(&process_.token);
+    if (std::ranges::count(worker_->transports(), "cma") != 0) {
+        process_.token_at = reinterpret_cast<std::uintptr_t>(&process_.token);
+    }
     address_ = encode(Address{process_, capabilities_.key_size, worker_->address()});
 
     listen<&UcxFabric::on_hello>(hello_message);
@@ -93,9 +85,8 @@ std::vector<Route> UcxFabric::routes(Bytes address) const {
 }
 
 void UcxFabric::connect(PeerId peer, Bytes address, Route /*route*/) {
-    if (const auto known = link_of_.find(peer); known != link_of_.end()) {
-        const auto& link = links_[known->second - 1];
-        if (link == nullptr || (link->failed() && !link->announced())) {
+    if (link_of_.contains(peer)) {
+        if (find(peer) == nullptr) {
             reports_.announce({.kind = Event::Kind::connect_failed,
                                .peer = peer,
                                .cause = "the link has ended, and the UCX fabric cannot replace it",
@@ -103,37 +94,38 @@ void UcxFabric::connect(PeerId peer, Bytes address, Route /*route*/) {
         }
         return;
     }
-    Link* link = open(peer, checked(address), true);
-    if (link != nullptr && peer == board_->self) {
-        link->announce();
-    } else if (link != nullptr) {
+    Link& link = open(peer, checked(address), true);
+    if (peer == board_->self) {
+        link.announce();
+    } else {
         // The link is announced when this has been flushed, so that no message waits for UCX's own handshake.
-        link->post({Verb::hello, {address_.data(), static_cast<std::uint32_t>(address_.size())}, {0, true}});
+        link.post({Verb::hello, {address_.data(), static_cast<std::uint32_t>(address_.size())}, {0, true}});
     }
 }
 
-Link* UcxFabric::open(PeerId peer, const Address& address, bool initiator) {
+Link& UcxFabric::open(PeerId peer, const Address& address, bool initiator) {
     LinkTraits traits = traits_;
     traits.name = process_.token + address.process.token;
     traits.initiator = initiator;
     const auto id = static_cast<LinkId>(links_.size() + 1);
-    auto link = std::make_unique<Link>(*board_, id, peer, traits);
+    Link& link = *links_.emplace_back(std::make_unique<Link>(*board_, id, peer, traits));
+    link_of_[peer] = id;
     if (peer != board_->self) {
-        if (const auto cause = link->open(address, process_.pid != 0)) {
-            reports_.announce({.kind = Event::Kind::connect_failed,
-                               .peer = peer,
-                               .cause = fmt::format("UCX cannot connect: {}", *cause),
-                               .remedy = unreachable_remedy});
-            return nullptr;
-        }
-        if (log_.shows(Verbosity::connections)) {
+        link.open(address);
+        if (log_.shows(Verbosity::connections) && !link.failed()) {
             log_.write(fmt::format("UCX link to rank {}, {} cross-memory attach",
                                    static_cast<std::uint32_t>(peer),
-                                   link->uses_cross_memory() ? "with" : "without"));
+                                   link.uses_cross_memory() ? "with" : "without"));
         }
     }
-    link_of_[peer] = id;
-    return links_.emplace_back(std::move(link)).get();
+    return link;
+}
+
+/// Null if there has been none, or if it is over for the protocol.
+Link* UcxFabric::find(PeerId peer) const {
+    const auto known = link_of_.find(peer);
+    Link* link = known == link_of_.end() ? nullptr : links_[known->second - 1].get();
+    return link == nullptr || link->stillborn() ? nullptr : link;
 }
 
 template <void (UcxFabric::*handle)(PeerId, Bytes)>
@@ -151,26 +143,21 @@ void UcxFabric::listen(unsigned id) {
     worker_->listen(id, handler, this);
 }
 
+// The link is announced even if the peer has exited since: its messages are here, and must be delivered.
 void UcxFabric::on_hello(PeerId peer, Bytes bytes) {
-    Link* link = nullptr;
-    if (const auto known = link_of_.find(peer); known != link_of_.end()) {
-        link = links_[known->second - 1].get(); // The two ends asked at once.
-    } else if (const auto address = decode_address(bytes)) {
-        link = open(peer, *address, false);
+    if (const auto address = decode_address(bytes); address && !link_of_.contains(peer)) {
+        open(peer, *address, false);
     }
-    if (link != nullptr && !link->failed()) {
+    if (Link* link = find(peer)) {
         link->announce();
     }
 }
 
 void UcxFabric::on_data(PeerId peer, Bytes message) {
-    const auto known = link_of_.find(peer);
-    Link* link = known == link_of_.end() ? nullptr : links_[known->second - 1].get();
-    if (link == nullptr || (link->failed() && !link->announced())) {
-        return;
+    if (Link* link = find(peer)) {
+        link->announce(); // The answer to a hello can come before the hello's flush has ended.
+        reports_.arrive(link->id(), message);
     }
-    link->announce(); // The answer to a hello can come before the hello's flush has ended.
-    reports_.arrive(link->id(), message);
 }
 
 Link& UcxFabric::link(LinkId id) {
@@ -178,6 +165,7 @@ Link& UcxFabric::link(LinkId id) {
 }
 
 void UcxFabric::close(LinkId id) {
+    worker_->drain(); // What the peer sent before it left is still delivered.
     // Out of the table first: closing runs UCX's progress, which may add to it.
     const std::unique_ptr<Link> closing = std::move(links_.at(id - 1));
 }

@@ -70,13 +70,14 @@ private:
     void listen(unsigned id);
     void on_hello(PeerId peer, Bytes bytes);
     void on_data(PeerId peer, Bytes message);
-    Link* open(PeerId peer, const Address& address, bool initiator);
+    Link& open(PeerId peer, const Address& address, bool initiator);
+    [[nodiscard]] Link* find(PeerId peer) const;
     void advance_links();
 
     Log log_;
     Capabilities capabilities_;
     LinkTraits traits_;
-    Process process_; ///< Peers read its token in place.
+    Process process_ = Process::current(); ///< Peers read its token in place.
     Reports reports_;
     bool ending_ = false;
     std::vector<std::byte> address_;

@@ -1,8 +1,6 @@
 // A link's life: opening, keys, failure and closing. Its requests are in link_queue.cpp.
 #include "fabric/ucx/link.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 namespace ibring::ucx {
@@ -22,7 +20,7 @@ Link::~Link() {
     board_.reports.forget(id_);
 }
 
-std::optional<std::string> Link::open(const Address& address, bool try_cross_memory) {
+void Link::open(const Address& address) {
     const Complaints complaints;
     ucp_ep_params_t parameters{};
     parameters.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
@@ -36,13 +34,15 @@ std::optional<std::string> Link::open(const Address& address, bool try_cross_mem
     ucp_ep_h endpoint = nullptr;
     if (const ucs_status_t status = ucp_ep_create(board_.worker.get(), &parameters, &endpoint);
         status != UCS_OK) {
-        return complaints.explain(status);
+        detail_ = complaints.explain(status);
+        fail(WorkStatus::unreachable, "UCX cannot connect");
+        return;
     }
     endpoint_ = endpoint;
-    if (try_cross_memory) {
+    peer_process_ = address.process;
+    if (board_.process.token_at != 0) {
         cross_memory_ = CrossMemory::attach(address.process);
     }
-    return std::nullopt;
 }
 
 void Link::announce() {
@@ -71,6 +71,7 @@ std::optional<Target> Link::import(Bytes bytes) {
     ucp_rkey_h unpacked = nullptr;
     if (const ucs_status_t status = ucp_ep_rkey_unpack(endpoint_, key->packed.data(), &unpacked);
         status != UCS_OK) {
+        detail_ = complaints.explain(status);
         fail(WorkStatus::unreachable, "the peer's memory cannot be attached; it may have exited");
         return target;
     }
@@ -105,15 +106,16 @@ void Link::report_failure() {
     if (std::exchange(failure_reported_, true)) {
         return;
     }
-    if (announced_) {
-        board_.reports.announce(
-            {.kind = Event::Kind::link_failed, .peer = peer_, .link = id_, .cause = failure_->cause});
-    } else {
-        board_.reports.announce({.kind = Event::Kind::connect_failed,
-                                 .peer = peer_,
-                                 .cause = fmt::format("UCX cannot connect: {}", failure_->cause),
-                                 .remedy = unreachable_remedy});
+    Event event{.kind = Event::Kind::link_failed, .peer = peer_, .link = id_, .cause = failure_->cause};
+    if (!detail_.empty()) {
+        event.cause += ": " + detail_;
     }
+    if (!announced_) {
+        event.kind = Event::Kind::connect_failed;
+        event.link = 0;
+        event.remedy = unreachable_remedy;
+    }
+    board_.reports.announce(std::move(event));
 }
 
 // Afterwards UCX touches none of the link's buffers.

@@ -44,6 +44,7 @@ struct Switchboard {
     Worker& worker;
     Reports& reports;
     PeerId self;
+    const Process& process;
     std::list<Queued> spare;
     std::vector<Link*> busy; ///< The links that want `advance` called.
 };
@@ -55,14 +56,14 @@ public:
     Link(const Link&) = delete;
     Link& operator=(const Link&) = delete;
 
-    /// Gives the cause if it fails. A link to this process needs no endpoint, and is not opened.
-    [[nodiscard]] std::optional<std::string> open(const Address& address, bool try_cross_memory);
+    /// A link to this process needs no endpoint, and is not opened.
+    void open(const Address& address);
     /// Reports `connected`, once.
     void announce();
 
     [[nodiscard]] LinkId id() const { return id_; }
-    [[nodiscard]] PeerId peer() const { return peer_; }
-    [[nodiscard]] bool announced() const { return announced_; }
+    /// True once `connect_failed` has been reported: the protocol never learns of this link.
+    [[nodiscard]] bool stillborn() const { return failure_reported_ && !announced_; }
     [[nodiscard]] bool failed() const { return failure_.has_value(); }
     [[nodiscard]] bool uses_cross_memory() const { return cross_memory_.has_value(); }
 
@@ -102,6 +103,7 @@ private:
     LinkId id_;
     PeerId peer_;
     LinkTraits traits_;
+    Process peer_process_;
     ucp_ep_h endpoint_ = nullptr;
     std::optional<CrossMemory> cross_memory_;
 
@@ -111,6 +113,7 @@ private:
     bool busy_ = false;
     bool announced_ = false;
     std::optional<Failure> failure_;
+    std::string detail_; ///< UCX's words for the failure, if it had any.
     bool failure_reported_ = false;
 };
 

@@ -7,6 +7,11 @@
 #include <cerrno>
 
 namespace ibring::ucx {
+namespace {
+
+constexpr const char* peer_exited = "the peer's process has exited";
+
+} // namespace
 
 bool Link::is_direct(const Request& request) const {
     return request.accesses_memory() ? request.target.direct() : loops_back();
@@ -64,6 +69,10 @@ void Link::make_busy() {
 }
 
 bool Link::advance() {
+    // On shared memory, UCX starts to watch a peer only when their handshake is over.
+    if (!announced_ && board_.process.sees_exit_of(peer_process_)) {
+        fail(WorkStatus::unreachable, peer_exited);
+    }
     if (failed()) {
         report_failure();
     }
@@ -134,7 +143,7 @@ void Link::execute(const Request& request) {
     const int error =
         writing ? cross_memory_->write(local, request.address) : cross_memory_->read(local, request.address);
     if (error == ESRCH) {
-        fail(WorkStatus::unreachable, "the peer's process has exited");
+        fail(WorkStatus::unreachable, peer_exited);
     } else if (error == EFAULT) {
         fail(WorkStatus::rejected, "a buffer is not mapped, or does not allow this access");
     } else if (error != 0) {

@@ -49,7 +49,6 @@ void Reports::place(LinkId link, Bytes message) {
 
 void Reports::forget(LinkId link) {
     std::erase_if(events_, [link](const Event& event) { return event.link == link; });
-    std::erase_if(waiting_, [link](const Waiting& waiting) { return waiting.link == link; });
 }
 
 } // namespace ibring::ucx

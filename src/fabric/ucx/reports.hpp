@@ -21,7 +21,7 @@ public:
     /// how many can wait.
     void arrive(LinkId link, Bytes message);
 
-    /// Drops all that names a link, except the receives that it has taken.
+    /// Drops a link's events. Its messages stay, because their sender was told that they had arrived.
     void forget(LinkId link);
 
 private:

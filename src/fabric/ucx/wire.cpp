@@ -10,7 +10,7 @@ constexpr std::byte address_mark{'U'};
 
 struct [[gnu::packed]] AddressHead {
     std::byte mark;
-    std::uint64_t pid, token, token_at;
+    std::uint64_t pid, pid_space, token, token_at;
     std::uint8_t key_size;
     std::uint32_t body_size;
 };
@@ -74,7 +74,7 @@ bool is_ucx_address(Bytes bytes) {
 std::vector<std::byte> encode(const Address& address) {
     std::vector<std::byte> bytes(frame_size<AddressHead>(address.worker.size()));
     const Process& process = address.process;
-    write_frame(AddressHead{address_mark, process.pid, process.token, process.token_at,
+    write_frame(AddressHead{address_mark, process.pid, process.pid_space, process.token, process.token_at,
                             static_cast<std::uint8_t>(address.key_size)},
                 address.worker, bytes.data());
     return bytes;
@@ -86,7 +86,7 @@ std::optional<Address> decode_address(Bytes bytes) {
     if (!body || head.mark != address_mark) {
         return std::nullopt;
     }
-    return Address{{head.pid, head.token, head.token_at}, head.key_size, *body};
+    return Address{{head.pid, head.pid_space, head.token, head.token_at}, head.key_size, *body};
 }
 
 std::size_t encoded_size(const Key& key) {

@@ -1,6 +1,7 @@
 // Addresses and keys as they travel. UCX parses its own without bounds, so ours carry a checksum.
 #pragma once
 
+#include "fabric/ucx/process.hpp"
 #include "ibring/fabric.hpp"
 
 namespace ibring::ucx {
@@ -9,13 +10,6 @@ namespace ibring::ucx {
 enum MessageId : unsigned {
     hello_message, ///< The first on a link, from an end that asked for it: that end's address.
     data_message,
-};
-
-/// Lets a peer prove that `pid` names this process, and that it may reach its memory.
-struct Process {
-    std::uint64_t pid = 0;      ///< 0: cross-memory attach is not offered.
-    std::uint64_t token = 0;    ///< Random.
-    std::uint64_t token_at = 0; ///< Where the process keeps a copy.
 };
 
 struct Address {

@@ -30,6 +30,8 @@ constexpr auto required_options = std::to_array<Option>({
     {"FENCE_MODE", "weak"},
     // UCX's rendezvous is not used, and a TCP lane kept for it would put a system call in every poll.
     {"MAX_RNDV_RAILS", "0"},
+    // Shake hands when connecting. Otherwise UCX does so at some later send, and holds that back meanwhile.
+    {"RESOLVE_REMOTE_EP_ID", "y"},
     // Without this, endpoints that report a dead peer do not use shared memory.
     {"MM_ERROR_HANDLING", "y"},
 });
@@ -120,6 +122,12 @@ std::vector<std::byte> Worker::address() const {
     std::vector<std::byte> copy(first, first + attributes.address_length);
     ucp_worker_release_address(get(), attributes.address);
     return copy;
+}
+
+void Worker::drain() const {
+    constexpr int most_passes = 256; // Other peers may keep sending.
+    for (int pass = 0; pass < most_passes && ucp_worker_progress(get()) != 0; ++pass) {
+    }
 }
 
 void Worker::listen(unsigned id, ucp_am_recv_callback_t handler, void* argument) {

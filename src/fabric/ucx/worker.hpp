@@ -33,6 +33,9 @@ public:
     /// The RDMA devices among them. Each pins every registered page.
     [[nodiscard]] std::size_t adapters() const { return adapters_; }
 
+    /// Takes in what has already arrived.
+    void drain() const;
+
     /// Hands each active message with this id, whole, to `handler`.
     void listen(unsigned id, ucp_am_recv_callback_t handler, void* argument);
 

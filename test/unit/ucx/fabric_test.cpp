@@ -43,7 +43,8 @@ protected:
     void TearDown() override {
         a.reset();
         b.reset();
-        EXPECT_EQ(testing::internal::GetCapturedStdout(), "") << "UCX has complained";
+        const std::string printed = testing::internal::GetCapturedStdout();
+        EXPECT_TRUE(printed.empty() || (may_complain && !HasFailure())) << printed;
     }
 
     bool both_until(auto done) { return poll_until({a.get(), b.get()}, done); }
@@ -72,8 +73,34 @@ protected:
         EXPECT_EQ(a->completions[1].status, WorkStatus::ok);
         EXPECT_TRUE(local == remote);
     }
+    void connect_to_a_child_and_kill_it(bool child_answers) {
+        a.reset(); // A child must not inherit UCX's thread.
+        b.reset();
+        std::array<int, 2> pipe{};
+        ASSERT_EQ(::pipe(pipe.data()), 0);
+        const pid_t child = ::fork();
+        if (child == 0) {
+            End doomed(2);
+            const auto& address = doomed.fabric.address();
+            if (::write(pipe[1], address.data(), address.size()) > 0 && child_answers) {
+                poll_until({&doomed}, [] { return false; });
+            }
+            ::_exit(static_cast<int>(::sleep(20)));
+        }
+        ::close(pipe[1]);
+        std::vector<std::byte> address(4096);
+        address.resize(std::max<ssize_t>(::read(pipe[0], address.data(), address.size()), 0));
+        ::close(pipe[0]);
+
+        a = std::make_unique<End>(1);
+        a->fabric.connect(2, address, {});
+        EXPECT_TRUE(poll_until({a.get()}, [&] { return !child_answers || !a->events.empty(); }));
+        ::kill(child, SIGKILL);
+        ::waitpid(child, nullptr, 0);
+    }
 
     std::unique_ptr<End> a, b;
+    bool may_complain = false;
 };
 
 TEST_P(UcxPath, CrossingConnectsGiveOneLink) {
@@ -270,30 +297,29 @@ TEST_P(UcxPath, ReportsAPeerThatWasNeverThere) {
     EXPECT_NE(a->events[0].remedy, "");
 }
 
-TEST_P(UcxPath, ReportsAKilledPeer) {
-    a.reset(); // A child must not inherit UCX's thread.
-    b.reset();
-    std::array<int, 2> pipe{};
-    ASSERT_EQ(::pipe(pipe.data()), 0);
-    const pid_t child = ::fork();
-    if (child == 0) {
-        End doomed(2);
-        const auto& address = doomed.fabric.address();
-        if (::write(pipe[1], address.data(), address.size()) > 0) {
-            poll_until({&doomed}, [] { return false; });
-        }
-        ::_exit(0);
-    }
-    ::close(pipe[1]);
-    std::vector<std::byte> address(4096);
-    address.resize(std::max<ssize_t>(::read(pipe[0], address.data(), address.size()), 0));
-    ::close(pipe[0]);
+TEST_P(UcxPath, DeliversWhatAPeerSentBeforeItLeft) {
+    connect();
+    auto sent = pattern(100, 1);
+    a->fabric.send(a->link(), buffer_of(sent), {1, true});
+    End* helper = GetParam().maps ? a.get() : b.get(); // Only TCP needs the receiver's answer.
+    ASSERT_TRUE(poll_until({a.get(), helper}, [&] { return !a->completions.empty(); }));
+    a.reset();
 
-    a = std::make_unique<End>(1);
-    a->fabric.connect(2, address, {});
-    EXPECT_TRUE(poll_until({a.get()}, [&] { return !a->events.empty(); }));
-    ::kill(child, SIGKILL);
-    ::waitpid(child, nullptr, 0);
+    b->fabric.close(b->events[0].link);
+    std::vector<std::byte> received(100);
+    b->fabric.post_shared_receives(0, std::array{Receive{buffer_of(received), 1}});
+    EXPECT_TRUE(received == sent);
+}
+
+TEST_P(UcxPath, ReportsAPeerKilledWhileConnecting) {
+    may_complain = true; // UCX's TCP transport prints its own error too.
+    connect_to_a_child_and_kill_it(false);
+    ASSERT_TRUE(poll_until(
+        {a.get()}, [&] { return !a->events.empty() && a->events.back().kind != Event::Kind::connected; }));
+}
+
+TEST_P(UcxPath, ReportsAKilledPeer) {
+    connect_to_a_child_and_kill_it(true);
     ASSERT_TRUE(poll_until({a.get()}, [&] { return a->events.size() == 2; }));
     EXPECT_EQ(a->events[1].kind, Event::Kind::link_failed);
 
