@@ -72,17 +72,22 @@ std::vector<const DeviceTable::Section*> DeviceTable::matching(const DeviceIdent
 }
 
 std::vector<DeviceTable::Default> DeviceTable::apply(Settings& settings, const DeviceIdentity& device,
-                                                     const SetByUser& set_by_user) const {
+                                                     const ParameterNames& given) const {
     std::vector<Default> applied;
+    ParameterNames chosen = given;
     for (const Section* section : matching(device)) {
         for (const Default& entry : section->defaults) {
-            if (!set_by_user(entry.name)) {
+            if (!given.contains(entry.name)) {
                 set_parameter(settings, entry.name, entry.value);
                 std::erase_if(applied, [&](const Default& earlier) { return earlier.name == entry.name; });
                 applied.push_back(entry);
+                chosen.insert(entry.name);
             }
         }
     }
+    // The table's values push the general defaults aside, and the user's then push both.
+    reconcile(settings, chosen);
+    reconcile(settings, given);
     return applied;
 }
 

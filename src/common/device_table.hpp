@@ -1,10 +1,10 @@
 // Defaults that depend on the adapter. docs/device-table.md describes the file format.
 #pragma once
 
+#include "common/parameters.hpp"
 #include "ibring/settings.hpp"
 
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -42,9 +42,6 @@ public:
         std::vector<Default> defaults;
     };
 
-    /// Whether the user set this parameter (named without "btl_ibring_").
-    using SetByUser = std::function<bool(std::string_view name)>;
-
     /// The built-in table, then `site_file` if it exists, then settings.device_file. Throws Error.
     static DeviceTable load(const Settings& settings, std::string_view site_file = site_device_file);
 
@@ -54,10 +51,10 @@ public:
     /// The sections that match, in the order in which they apply.
     [[nodiscard]] std::vector<const Section*> matching(const DeviceIdentity& device) const;
 
-    /// Gives the device's defaults to the parameters that the user left alone, and returns those that took
-    /// effect. The caller validates the result.
+    /// Gives the device's defaults to the parameters that the user has not `given`, reconciles the rest with
+    /// both, and returns the defaults that were used. The caller validates the result.
     std::vector<Default> apply(Settings& settings, const DeviceIdentity& device,
-                               const SetByUser& set_by_user) const;
+                               const ParameterNames& given) const;
 
 private:
     std::vector<Section> sections_;
