@@ -2,8 +2,9 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(TOOLS_MPI REQUIRED IMPORTED_TARGET ompi-c)
 
-# Nothing is timed in these, and their template libraries compile three times faster without optimisation.
+# Nothing is timed in these, and their template libraries compile far faster without optimisation.
 set_source_files_properties(bench/plan.cpp bench/data_report.cpp bench/table_report.cpp
+  info/json_report.cpp info/main.cpp info/text_report.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
 
 # The parts that need no MPI job, for the unit tests too.
@@ -14,3 +15,9 @@ target_link_libraries(ibring_bench PUBLIC ibring_common PRIVATE CLI11::CLI11 nlo
 add_executable(ibring-bench bench/exchange.cpp bench/instructions.cpp bench/main.cpp bench/measure.cpp bench/probe.cpp)
 target_compile_definitions(ibring-bench PRIVATE OMPI_SKIP_MPICXX)
 target_link_libraries(ibring-bench PRIVATE ibring_bench PkgConfig::TOOLS_MPI)
+
+add_library(ibring_info STATIC info/findings.cpp info/json_report.cpp info/open_mpi.cpp info/text_report.cpp)
+target_link_libraries(ibring_info PUBLIC ibring_verbs ibring_memory PRIVATE nlohmann_json::nlohmann_json)
+
+add_executable(ibring-info info/main.cpp)
+target_link_libraries(ibring-info PRIVATE ibring_info CLI11::CLI11)

@@ -12,12 +12,21 @@ namespace {
 
 constexpr int warm_up = 200; // Long enough for any transport to connect and reach its fastest path.
 constexpr int counted = 64;
-constexpr auto time_to_land = std::chrono::milliseconds(20);
+constexpr auto time_to_land = std::chrono::milliseconds(40);
+
+/// Leaves the CPU to the rank under callgrind, which needs it far more.
+void wait_gently(MPI_Request& request) {
+    for (int done = 0; done == 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE)) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+}
 
 void answer(int partner) {
     std::uint64_t word = 0;
     for (int i = 0; i < warm_up + counted; ++i) {
-        MPI_Recv(&word, sizeof word, MPI_BYTE, partner, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Request request = MPI_REQUEST_NULL;
+        MPI_Irecv(&word, sizeof word, MPI_BYTE, partner, 0, MPI_COMM_WORLD, &request);
+        wait_gently(request);
         MPI_Send(&word, sizeof word, MPI_BYTE, partner, 0, MPI_COMM_WORLD);
     }
 }
@@ -33,7 +42,7 @@ void ask(int partner) {
         MPI_Irecv(&reply, sizeof reply, MPI_BYTE, partner, 0, MPI_COMM_WORLD, &request);
         if (i < warm_up) {
             MPI_Send(&question, sizeof question, MPI_BYTE, partner, 0, MPI_COMM_WORLD);
-            MPI_Wait(&request, MPI_STATUS_IGNORE);
+            wait_gently(request);
             continue;
         }
         CALLGRIND_TOGGLE_COLLECT;

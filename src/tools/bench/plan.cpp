@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <cmath>
 #include <tuple>
 
 namespace ibring::bench {
@@ -110,7 +111,7 @@ CommandLine parse_command_line(int argc, const char* const* argv, std::ostream& 
     CLI::App app("Measures point-to-point MPI over any transport, between pairs of ranks.", "ibring-bench");
     app.set_version_flag("--version", "ibring-bench " IBRING_VERSION);
     app.footer(epilogue());
-    app.add_option("tests", requests, "What to measure (default: latency bandwidth)")
+    app.add_option("test,--test", requests, "What to measure (default: latency bandwidth)")
         ->option_text("TEST[:SIZES] ...");
     app.add_option("-s,--sizes", sizes, fmt::format("Message sizes; 1k..8k doubles (default: {})", sizes))
         ->option_text("SIZES");
@@ -120,8 +121,7 @@ CommandLine parse_command_line(int argc, const char* const* argv, std::ostream& 
         ->allow_extra_args(false)
         ->check(CLI::Range(1, 1 << 20));
     app.add_option("-t,--time", plan.seconds, "Time for each test at each size (default: 0.1)")
-        ->option_text("SECONDS")
-        ->check(CLI::Range(0.0, 86400.0));
+        ->option_text("SECONDS");
     app.add_flag("--verify", plan.verify, "Check every byte of every message; the timings include the check");
     app.add_flag("--counters", plan.counters, "Report ibring's counters per message");
     app.add_option("-f,--format", format, "table, csv or json (default: table)")
@@ -132,6 +132,9 @@ CommandLine parse_command_line(int argc, const char* const* argv, std::ostream& 
                  "Time nothing: mark single 8-byte sends and waits for callgrind to count");
     try {
         app.parse(argc, argv);
+        if (!std::isfinite(plan.seconds) || plan.seconds < 0) {
+            throw CLI::ValidationError("--time takes a number of seconds, zero or more");
+        }
         plan.cases = make_cases(requests, sizes, windows);
     } catch (const CLI::ParseError& error) {
         return {.status = app.exit(error, out, err) == 0 ? 0 : usage_status};

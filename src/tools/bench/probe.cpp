@@ -39,14 +39,30 @@ CounterProbe::CounterProbe(bool wanted) : handles_(counter_table.size(), MPI_T_P
     }
     MPI_T_pvar_session_create(&session_);
     for (std::size_t row = 0; row < counter_table.size(); ++row) {
-        const std::string name = "btl_ibring_" + std::string(counter_table[row].name);
-        int index = 0;
-        int count = 0;
-        if (counter_table[row].kind == CounterKind::count &&
-            MPI_T_pvar_get_index(name.c_str(), MPI_T_PVAR_CLASS_COUNTER, &index) == MPI_SUCCESS) {
-            MPI_T_pvar_handle_alloc(session_, index, nullptr, &handles_[row], &count);
+        if (counter_table[row].kind == CounterKind::count) {
+            handles_[row] = open(counter_table[row].name, MPI_T_PVAR_CLASS_COUNTER);
         }
     }
+    fabric_ = open("fabric_in_use", MPI_T_PVAR_CLASS_GENERIC);
+}
+
+MPI_T_pvar_handle CounterProbe::open(std::string_view name, int variable_class) const {
+    MPI_T_pvar_handle handle = MPI_T_PVAR_HANDLE_NULL;
+    int index = 0;
+    int count = 0;
+    if (MPI_T_pvar_get_index(("btl_ibring_" + std::string(name)).c_str(), variable_class, &index) ==
+        MPI_SUCCESS) {
+        MPI_T_pvar_handle_alloc(session_, index, nullptr, &handle, &count);
+    }
+    return handle;
+}
+
+std::uint64_t CounterProbe::value(MPI_T_pvar_handle handle) const {
+    std::uint64_t found = 0;
+    if (handle != MPI_T_PVAR_HANDLE_NULL) {
+        MPI_T_pvar_read(session_, handle, &found);
+    }
+    return found;
 }
 
 CounterProbe::~CounterProbe() {
@@ -58,11 +74,7 @@ CounterProbe::~CounterProbe() {
 
 std::vector<std::uint64_t> CounterProbe::read() const {
     std::vector<std::uint64_t> values(handles_.size());
-    for (std::size_t row = 0; row < handles_.size(); ++row) {
-        if (handles_[row] != MPI_T_PVAR_HANDLE_NULL) {
-            MPI_T_pvar_read(session_, handles_[row], &values[row]);
-        }
-    }
+    std::ranges::transform(handles_, values.begin(), [&](MPI_T_pvar_handle handle) { return value(handle); });
     return values;
 }
 
@@ -76,7 +88,9 @@ std::uint64_t CounterProbe::messages_sent() const {
 }
 
 std::string CounterProbe::fabric() const {
-    return {};
+    constexpr std::array names = {"", "verbs", "ucx"};
+    const std::uint64_t number = value(fabric_);
+    return number < names.size() ? names[number] : "";
 }
 
 } // namespace ibring::bench

@@ -31,9 +31,13 @@ public:
     [[nodiscard]] std::string fabric() const;
 
 private:
+    [[nodiscard]] MPI_T_pvar_handle open(std::string_view name, int variable_class) const;
+    [[nodiscard]] std::uint64_t value(MPI_T_pvar_handle handle) const;
+
     bool started_ = false;
     MPI_T_pvar_session session_ = MPI_T_PVAR_SESSION_NULL;
     std::vector<MPI_T_pvar_handle> handles_;
+    MPI_T_pvar_handle fabric_ = MPI_T_PVAR_HANDLE_NULL;
 };
 
 } // namespace ibring::bench
