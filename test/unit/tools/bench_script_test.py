@@ -1,0 +1,111 @@
+"""The arithmetic and the parsers of scripts/bench. test/mpi/tools runs the script itself."""
+
+import unittest
+from pathlib import Path
+from xml.etree import ElementTree
+
+from benchmarks import contestants, instructions, measures, osu, perftest
+from benchmarks.bed import Bed, Failure, Port, json_in
+from benchmarks.cases import SIX, Case, Timings
+from benchmarks.contest import Contest, Series
+from benchmarks.contestants import Contestant
+from benchmarks.plot import LEFT, RIGHT, log_log_plot
+
+PERFTEST = """
+ #bytes #iterations    t_min[usec]    t_max[usec]  t_typical[usec]    t_avg[usec]    t_stdev[usec]
+Conflicting CPU frequency values detected: 1200.000000 != 2400.000000.
+ 8       1000          10.00          90.00        12.50             13.00           1.00
+ #bytes     #iterations    BW peak[MB/sec]    BW average[MB/sec]   MsgRate[Mpps]
+ 8          1000             2.00               1.91               0.250000
+"""
+
+CALLGRIND = """
+part: 1
+desc: Trigger: Client Request: MPI_Send
+ob=(1) /x/ibring-bench
+fn=(1) ask
+0 9
+cob=(2) /lib/libmpi.so
+cfn=(2) PMPI_Send
+calls=1 0
+* 150
+ob=(2)
+fn=(2)
+12 100
+fi=(7) inlined.hpp
++3 50
+part: 2
+desc: Trigger: Program termination
+"""
+
+
+def roce_bed() -> Bed:
+    port = Port("rxe0:1", "rxe", "roce", 1)
+    return Bed("guest", Path("/build"), 1, [], ports=[port, port], parameters={"ring_size": "64k"})
+
+
+class Rounds(unittest.TestCase):
+    def test_the_first_turn_rotates_and_a_failure_drops_only_its_contestant(self) -> None:
+        field = [Contestant(name, "peer") for name in "abc"]
+        turns = []
+
+        def measure(one: Contestant) -> Timings:
+            turns.append(one.name)
+            if turns == list("abcb"):
+                raise Failure("broke")
+            return {SIX[0]: len(turns)}
+
+        results = Contest(roce_bed(), field, 3, 0).interleave("six", field, measure)
+        self.assertEqual("".join(turns), "abc" "bca" "ca")
+        self.assertEqual(results, {"a": {SIX[0]: Series([1, 6, 8])}, "c": {SIX[0]: Series([3, 5, 7])}})
+        self.assertEqual(field[1].failures, ["six, round 2 of 3: broke"])
+        self.assertEqual((results["c"][SIX[0]].median, results["c"][SIX[0]].spread), (5, 0.8))
+
+    def test_ratios_take_the_better_peer_at_each_timing_and_leave_raw_verbs_out_of_that(self) -> None:
+        times = {"ibring": [2] * 6, "openib": [1, 1, 1, 9, 9, 9], "ucx": [9, 9, 9, 4, 4, 4], "raw": [1]}
+        results = {name: {case: Series([time]) for case, time in zip(SIX, row)} for name, row in times.items()}
+        found = {ratio["over"]: ratio for ratio in measures.ratios(results, ["ibring"], ["openib", "ucx"])}
+        self.assertAlmostEqual(found["best peer"]["geometric_mean"], 1)
+        self.assertEqual(found["best peer"]["worst"], 2)
+        self.assertEqual((found["raw"]["each"], found["raw"]["geometric_mean"]), ({"latency 8 B": 2}, None))
+
+
+class LineUp(unittest.TestCase):
+    def test_absent_peers_are_missing(self) -> None:
+        self.assertIn("no pml/ucx", contestants.ucx(roce_bed(), set(), None).missing)
+        self.assertIn("--openib-options", contestants.openib(roce_bed(), {"btl:openib"}, None).missing)
+        self.assertEqual(contestants.openib(roce_bed(), set(), "--mca a b").missing, "")
+
+    def test_a_variant_sets_parameters_and_refuses_typos(self) -> None:
+        self.assertIn("--mca btl_ibring_ring_size 1m", " ".join(contestants.ibring(roce_bed(), "ring_size=1m").launcher))
+        with self.assertRaisesRegex(Failure, "nearest is btl_ibring_ring_size"):
+            contestants.ibring(roce_bed(), "btl_ibring_ringsize=1m")
+
+
+class Parsers(unittest.TestCase):
+    def test_perftest(self) -> None:
+        self.assertEqual(perftest.microseconds(PERFTEST), [12.5, 4])
+
+    def test_osu(self) -> None:
+        self.assertEqual(osu.microseconds(Case("osu_mbw_mr", 8), "# Size MB/s Messages/s\n8 2.00 250000.00\n"), 4)
+        with self.assertRaises(Failure):
+            osu.microseconds(Case("osu_bw", 8), "# Size\n")
+
+    def test_callgrind_counts_each_instruction_once_and_none_of_the_benchmarks(self) -> None:
+        self.assertEqual(instructions.profiles(CALLGRIND), {"MPI_Send": [{"libmpi.so: PMPI_Send": 150}], "MPI_Wait": []})
+
+    def test_json_among_warnings(self) -> None:
+        self.assertEqual(json_in('UCX WARN {x}\n{"a": 1}\nUCX WARN\n'), {"a": 1})
+
+
+class Plot(unittest.TestCase):
+    def test_axes_are_logarithmic_and_names_are_escaped(self) -> None:
+        svg = ElementTree.fromstring(log_log_plot("t", "c", {"a<b": [(1, 1.0), (32, 2.0), (1024, 4.0)]}))
+        points = [(float(dot.attrib["cx"]), float(dot.attrib["cy"])) for dot in svg.findall("{*}circle")]
+        self.assertEqual([x for x, _ in points], [LEFT, (LEFT + RIGHT) / 2, RIGHT])
+        self.assertAlmostEqual(points[0][1] - points[1][1], points[1][1] - points[2][1], delta=0.2)
+        self.assertIn("a<b", [text.text for text in svg.findall("{*}text")])
+
+
+if __name__ == "__main__":
+    unittest.main(buffer=True)
