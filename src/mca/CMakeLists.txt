@@ -1,0 +1,39 @@
+include(${PROJECT_SOURCE_DIR}/cmake/OpenMpi.cmake)
+set(series ompi${IBRING_OMPI_SERIES})
+
+# The module, without its fabric.
+add_library(ibring_mca STATIC
+  descriptors.cpp modex.cpp module.cpp one_sided.cpp peer_failures.cpp reporter.cpp user_memory.cpp
+  watched_memory.cpp ${series}/runtime.cpp $<$<EQUAL:${IBRING_OMPI_SERIES},5>:ompi5/deaths.cpp>)
+target_include_directories(ibring_mca PUBLIC ${series})
+target_compile_definitions(ibring_mca PUBLIC
+  IBRING_MAJOR=${PROJECT_VERSION_MAJOR} IBRING_MINOR=${PROJECT_VERSION_MINOR} IBRING_PATCH=${PROJECT_VERSION_PATCH})
+target_link_libraries(ibring_mca PUBLIC ibring_memory ibring_common ibring_opal)
+
+# ibring_plugin(TARGET SYMBOL source...): a shared object that exports one symbol. Hidden visibility alone
+# would leak the standard library's templates, some of which make it impossible to unload.
+function(ibring_plugin target symbol)
+  add_library(${target} MODULE ${ARGN})
+  set(exports ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
+  file(CONFIGURE OUTPUT ${exports} CONTENT "{ global: ${symbol}; local: *; };\n")
+  target_link_options(${target} PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed)
+  if(NOT IBRING_SANITIZE)
+    target_link_options(${target} PRIVATE LINKER:--no-undefined)
+  endif()
+  target_link_libraries(${target} PRIVATE ibring_mca)
+  set_target_properties(${target} PROPERTIES PREFIX "")
+endfunction()
+
+ibring_plugin(mca_btl_ibring mca_btl_ibring_component
+  component.cpp refusal.cpp selection.cpp variables.cpp verbs_module.cpp)
+target_link_libraries(mca_btl_ibring PRIVATE ibring_protocol ibring_verbs ${CMAKE_DL_LIBS})
+
+ibring_plugin(mca_mpool_ibring mca_mpool_ibring_component mpool_component.cpp ${series}/mpool.cpp)
+target_link_libraries(mca_mpool_ibring PRIVATE PkgConfig::OMPI)
+
+if(TARGET ibring_ucx)
+  ibring_plugin(ibring_ucx_module ibring_make_ucx_module ucx_module.cpp)
+  target_link_libraries(ibring_ucx_module PRIVATE ibring_protocol ibring_ucx)
+  set_target_properties(ibring_ucx_module PROPERTIES OUTPUT_NAME ibring_ucx)
+  add_dependencies(mca_btl_ibring ibring_ucx_module)
+endif()

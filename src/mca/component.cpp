@@ -1,0 +1,171 @@
+// The plugin's entry points, in the order in which Open MPI calls them.
+#include "btl_interface.hpp"
+#include "common/text.hpp"
+#include "mca/host_version.hpp"
+#include "mca/modex.hpp"
+#include "mca/refusal.hpp"
+#include "mca/selection.hpp"
+#include "mca/variables.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <unistd.h>
+
+extern "C" {
+#include <opal/mca/btl/base/base.h>
+#include <opal/runtime/opal_progress.h>
+}
+
+extern "C" [[gnu::visibility("default")]] mca_btl_base_component_t mca_btl_ibring_component;
+
+namespace ibring::mca {
+namespace {
+
+/// What exists from btl_init to btl_finalize, once for each MPI_Init or cycle of sessions.
+struct Instance {
+    Job job;
+    std::optional<Selection> selection;
+    std::optional<Refusal> refusal;
+};
+
+// None of these has a destructor: a program that exits without finalizing must not wait for its peers.
+Instance* instance = nullptr;
+Counters counters;
+std::uint64_t fabric_in_use = 0;
+
+/// Asks Open MPI nothing, not even who we are.
+void decline_other_series() {
+    const char* rank = std::getenv("PMIX_RANK");
+    if (rank != nullptr && std::string_view(rank) != "0") {
+        return;
+    }
+    std::array<char, 256> host{};
+    gethostname(host.data(), host.size() - 1);
+    Reporter{host.data(), 0}.warning(
+        {"",
+         fmt::format("this plugin was built for Open MPI {}.{}, and cannot be used by Open MPI {}",
+                     OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION, static_cast<const char*>(opal_version_string)),
+         "build ibring against this Open MPI, or remove the plugin from mca_base_component_path"});
+}
+
+// ompi_info and MPI_T_init_thread come here and no further, so this touches no device.
+int register_component() noexcept try {
+    if (!built_for_this_open_mpi()) {
+        decline_other_series();
+        return OPAL_ERR_NOT_AVAILABLE;
+    }
+    register_parameters(mca_btl_ibring_component.btl_version);
+    register_counters(mca_btl_ibring_component.btl_version, counters, fabric_in_use);
+    return OPAL_SUCCESS;
+} catch (const std::exception&) {
+    return OPAL_ERR_OUT_OF_RESOURCE;
+}
+
+bool asked_for_by_name() {
+    const char* list = opal_btl_base_framework.framework_selection;
+    return list != nullptr && !trim(list).starts_with('^') &&
+           std::ranges::count(split(list, ','), "ibring") > 0;
+}
+
+Job describe_job(bool threaded) {
+    return {.self = peer_id(opal_proc_local_get()->proc_name),
+            .ranks_on_host = static_cast<std::size_t>(opal_process_info.num_local_peers) + 1,
+            .first_on_host = opal_process_info.my_local_rank == 0,
+            .threaded = threaded || opal_using_threads(),
+            .named = asked_for_by_name(),
+            .reporter = Reporter::of_this_process(),
+            .counters = counters};
+}
+
+Module& start_module(Instance& self) {
+    Module& module = *self.selection->module;
+    const std::vector<std::byte> card = module.card();
+    publish({Announcement::Kind::card,
+             self.job.reporter.host,
+             {reinterpret_cast<const char*>(card.data()), card.size()}});
+    mca_btl_ibring_component.btl_progress = module.progress_function;
+    fabric_in_use = static_cast<std::uint64_t>(self.selection->fabric);
+    if (self.job.log.shows(Verbosity::connections)) {
+        self.job.log.write(fmt::format("version {} started: {}", IBRING_VERSION, module.setup));
+    }
+    return module;
+}
+
+/// Null when the job goes on without ibring.
+Btl* start(Instance& self) {
+    Job& job = self.job;
+    bool speaks = job.first_in_job(); // Parameters are the job's; devices are the host's.
+    try {
+        read_parameters(job);
+        speaks = job.first_on_host;
+        job.log = job.reporter.log(job.settings.verbose);
+        self.selection = select_fabric(job);
+    } catch (const std::exception& exception) {
+        const Error error = as_error(exception);
+        if (job.named) {
+            return &self.refusal.emplace(job, error);
+        }
+        if (speaks) {
+            job.reporter.warning(
+                {error.device(), error.cause() + "; the job goes on without ibring", error.remedy()});
+        }
+    }
+    if (self.selection) {
+        return &start_module(self);
+    }
+    publish({Announcement::Kind::absent});
+    return nullptr;
+}
+
+int finalize(Btl* /*btl*/) noexcept {
+    const std::unique_ptr<Instance> self(std::exchange(instance, nullptr));
+    if (!self->selection) {
+        return OPAL_SUCCESS;
+    }
+    opal_progress_unregister(std::exchange(mca_btl_ibring_component.btl_progress, nullptr));
+    fabric_in_use = 0;
+    Module& module = *self->selection->module;
+    module.guarded([&] { module.leave(); });
+    const std::string setup = std::move(module.setup);
+    self->selection.reset();
+    if (self->job.settings.stats) {
+        self->job.reporter.stats(setup, counters);
+    }
+    return OPAL_SUCCESS;
+}
+
+Btl** initialize(int* count, bool /*progress_threads*/, bool threaded) noexcept try {
+    *count = 0;
+    counters = {};
+    auto self = std::make_unique<Instance>(Instance{describe_job(threaded)});
+    Btl* btl = start(*self);
+    if (btl == nullptr) {
+        return nullptr;
+    }
+    btl->btl_component = &mca_btl_ibring_component;
+    btl->btl_finalize = finalize;
+
+    auto** modules = static_cast<Btl**>(std::malloc(sizeof(Btl*))); // Open MPI frees it.
+    if (modules == nullptr) {
+        throw std::bad_alloc();
+    }
+    modules[0] = btl;
+    *count = 1;
+    instance = self.release();
+    return modules;
+} catch (const std::exception& exception) {
+    Reporter::of_this_process().error(as_error(exception));
+    end_job();
+}
+
+} // namespace
+} // namespace ibring::mca
+
+mca_btl_base_component_t mca_btl_ibring_component = {
+    .btl_version = {IBRING_BTL_INTERFACE, .mca_component_name = "ibring",
+                    MCA_BASE_MAKE_VERSION(component, IBRING_MAJOR, IBRING_MINOR, IBRING_PATCH),
+                    .mca_register_component_params = ibring::mca::register_component},
+    .btl_init = ibring::mca::initialize,
+};

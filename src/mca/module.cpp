@@ -1,0 +1,154 @@
+#include "mca/module.hpp"
+
+#include "btl_interface.hpp"
+#include "mca/descriptors.hpp"
+#include "mca/modex.hpp"
+#include "mca/one_sided.hpp"
+#include "mca/series.hpp"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <limits>
+
+namespace ibring::mca {
+namespace {
+
+constexpr std::size_t unlimited = std::numeric_limits<std::size_t>::max();
+
+/// ob1 sends a handle behind a header of at most this size.
+constexpr std::size_t longest_ob1_header = 64;
+
+void set_limits(Btl& btl, const Settings& settings) {
+    btl.btl_eager_limit = settings.eager_limit;
+    btl.btl_rndv_eager_limit = settings.eager_limit;
+    btl.btl_max_send_size = settings.eager_limit;
+
+    // When the sender's buffer is not registered, ob1 copies a message up to this size and puts a longer one.
+    btl.btl_min_rdma_pipeline_size =
+        settings.rendezvous == RendezvousMode::write ? settings.burst_limit : unlimited;
+    btl.btl_rdma_pipeline_frag_size = settings.chunk_size;
+    btl.btl_get_limit = unlimited;
+    btl.btl_put_limit = unlimited;
+
+    // Only the order of these matters: behind shared memory, which osc/rdma should prefer within a host.
+    btl.btl_latency = 4;
+    btl.btl_bandwidth = 8000;
+    btl.btl_exclusivity = static_cast<std::uint32_t>(settings.exclusivity);
+}
+
+int register_error(Btl* btl, mca_btl_base_module_error_cb_fn_t callback) noexcept {
+    Module::of(btl).error_callback = callback;
+    return OPAL_SUCCESS;
+}
+
+/// A peer costs a few words, and may still send to us: it stays until the transport goes.
+int del_procs(Btl* /*btl*/, std::size_t /*count*/, opal_proc_t** /*processes*/,
+              Endpoint** /*endpoints*/) noexcept {
+    return OPAL_SUCCESS;
+}
+
+void dump(Btl* btl, Endpoint* /*endpoint*/, int /*verbose*/) noexcept {
+    Module& module = Module::of(btl);
+    module.guarded([&] {
+        const auto lock = module.lock();
+        module.job.reporter.stats(module.setup, module.job.counters);
+    });
+}
+
+} // namespace
+
+Module::Module(const Job& this_job) : Btl{}, job(this_job), threaded_(this_job.threaded) {
+    set_limits(*this, job.settings);
+    // In place: an eager message that has to wait stays in the user's buffer, and is still copied only once.
+    btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_SEND_INPLACE | MCA_BTL_FLAGS_RDMA |
+                MCA_BTL_FLAGS_ATOMIC_FOPS | series::extra_btl_flags;
+    btl_add_procs = add_procs;
+    btl_del_procs = del_procs;
+    btl_register_error = register_error;
+    btl_dump = dump;
+    btl_mpool = &user_memory_;
+    install_descriptors(*this);
+    install_one_sided(*this);
+}
+
+void Module::set_handle_size(std::size_t size) {
+    static_assert(sizeof(Handle) <= MCA_BTL_REG_HANDLE_MAX_SIZE);
+    if (size + longest_ob1_header > btl_eager_limit) {
+        throw Error(
+            "",
+            fmt::format("btl_ibring_eager_limit ({}) has no room for this fabric's keys", btl_eager_limit),
+            fmt::format("raise it to {}", size + longest_ob1_header));
+    }
+    btl_registration_handle_size = size;
+}
+
+void Module::refuse_tag(const Peer& from, std::uint8_t tag) {
+    const Error error(
+        "", fmt::format("{} sent a message with tag {}, which nothing here receives", describe(from.id), tag),
+        "give every rank the same Open MPI, and the same pml and osc parameters");
+    outside([&] { fail(error); });
+}
+
+int Module::add_procs(Btl* btl, std::size_t count, opal_proc_t** processes, Endpoint** endpoints,
+                      opal_bitmap_t* reachable) noexcept {
+    return of(btl).guarded([&] {
+        for (std::size_t i = 0; i < count; ++i) {
+            endpoints[i] = of(btl).reach(*processes[i]);
+            if (endpoints[i] != nullptr && reachable != nullptr) {
+                opal_bitmap_set_bit(reachable, static_cast<int>(i));
+            }
+        }
+        return OPAL_SUCCESS;
+    });
+}
+
+Endpoint* Module::reach(const opal_proc_t& process) {
+    const PeerId peer = peer_id(process.proc_name);
+    const auto peer_card = card_of(peer);
+    if (!peer_card) {
+        return nullptr;
+    }
+    try {
+        const auto locked = lock();
+        return endpoint_of(add_peer(peer, *peer_card));
+    } catch (const Error& error) {
+        if (job.named) {
+            throw;
+        }
+        if (!incompatible_peer_reported_.test_and_set()) {
+            job.reporter.warning(error);
+        }
+        return nullptr;
+    }
+}
+
+std::optional<std::vector<std::byte>> Module::card_of(PeerId peer) {
+    const auto announcement = announcement_of(peer);
+    if (!announcement || announcement->kind != Announcement::Kind::card) {
+        return std::nullopt;
+    }
+    return std::vector(announcement->card().begin(), announcement->card().end());
+}
+
+std::string Module::describe(PeerId peer) {
+    const opal_process_name_t name = process_name(peer);
+    const auto announcement = announcement_of(peer);
+    return fmt::format("rank {}{} on {}", name.vpid,
+                       name.jobid == process_name(job.self).jobid ? ""
+                                                                  : fmt::format(" of job {}", name.jobid),
+                       announcement ? announcement->host : "an unknown host");
+}
+
+void Module::fail(const std::exception& exception) noexcept {
+    job.reporter.error(as_error(exception));
+    failures.tell_open_mpi(nullptr);
+    end_job();
+}
+
+void end_job() noexcept {
+    series::abort_job();
+    std::_Exit(EXIT_FAILURE);
+}
+
+} // namespace ibring::mca

@@ -1,0 +1,12 @@
+// Open MPI 5.0's installed headers include this one, but do not install it. ibring takes no OPAL lock, so
+// the types' sizes matter and the functions need only be declared.
+#pragma once
+
+#include <pthread.h>
+
+using opal_thread_internal_mutex_t = pthread_mutex_t;
+using opal_thread_internal_cond_t = pthread_cond_t;
+
+void opal_thread_internal_mutex_lock(pthread_mutex_t* mutex);
+int opal_thread_internal_mutex_trylock(pthread_mutex_t* mutex);
+void opal_thread_internal_mutex_unlock(pthread_mutex_t* mutex);

@@ -1,0 +1,68 @@
+#include "mca/peer_failures.hpp"
+
+#include "mca/module.hpp"
+#include "mca/series.hpp"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+namespace ibring::mca {
+
+void PeerFailures::start_listening() {
+    survivable_ = series::survives_failures();
+    if (survivable_) {
+        listener_ = series::watch_deaths([this](PeerId peer) {
+            const std::lock_guard lock(news_mutex_);
+            news_.push_back(peer);
+            has_news_ = true;
+        });
+    }
+}
+
+void PeerFailures::found(Peer& peer, const Error& error) {
+    if (!survivable_) {
+        module_.outside([&] { module_.fail(error); });
+    }
+    module_.job.reporter.warning(error);
+    declare_dead(peer.id);
+}
+
+void PeerFailures::act_on_news() {
+    std::vector<PeerId> deaths;
+    {
+        const std::lock_guard lock(news_mutex_);
+        deaths = std::exchange(news_, {});
+        has_news_ = false;
+    }
+    for (const PeerId id : deaths) {
+        if (Peer* peer = module_.find_peer(id); peer != nullptr && !is_dead(*peer)) {
+            declare_dead(id);
+            module_.abandon(*peer);
+        }
+    }
+}
+
+// Open MPI must know of a death before the first operation fails of it.
+void PeerFailures::declare_dead(PeerId peer) {
+    dead_.insert(peer);
+    module_.outside([&] { tell_open_mpi(opal_proc_for_name(process_name(peer))); });
+}
+
+void PeerFailures::message_lost(const Peer& peer) {
+    if (!is_dead(peer) && warned_.insert(peer.id).second) {
+        module_.job.reporter.warning({"",
+                                      fmt::format("a message to {} was lost, because that rank has finalized",
+                                                  module_.describe(peer.id)),
+                                      "receive every message before MPI_Finalize or MPI_Comm_disconnect"});
+    }
+}
+
+void PeerFailures::tell_open_mpi(opal_proc_t* culprit) const {
+    std::string text = "btl_ibring (see its message)"; // Open MPI 4.1 takes this for a format string.
+    if (module_.error_callback != nullptr) {
+        module_.error_callback(&module_, MCA_BTL_ERROR_FLAGS_FATAL, culprit, text.data());
+    }
+}
+
+} // namespace ibring::mca

@@ -1,0 +1,61 @@
+#include "mca/watched_memory.hpp"
+
+#include "mca/opal_prelude.hpp"
+
+extern "C" {
+#include <opal/mca/memory/base/base.h>
+#include <opal/memoryhooks/memory.h>
+}
+
+namespace ibring::mca {
+namespace {
+
+/// Runs inside munmap and its like, on any thread.
+void on_release(void* base, std::size_t length, void* watch, bool /*from_allocator*/) noexcept {
+    static_cast<PageWatch*>(watch)->report(base, length);
+}
+
+void install_hook(PageWatch& watch) {
+    constexpr int needed = OPAL_MEMORY_FREE_SUPPORT | OPAL_MEMORY_MUNMAP_SUPPORT;
+    if (mca_base_framework_open(&opal_memory_base_framework, MCA_BASE_OPEN_DEFAULT) == OPAL_SUCCESS) {
+        if ((opal_mem_hooks_support_level() & needed) == needed &&
+            opal_mem_hooks_register_release(on_release, &watch) == OPAL_SUCCESS) {
+            return;
+        }
+        mca_base_framework_close(&opal_memory_base_framework);
+    }
+    throw Error("", "btl_ibring_cache is hooks, but Open MPI has no memory hooks in this process",
+                "set btl_ibring_cache to auto, or stop excluding Open MPI's memory component 'patcher'");
+}
+
+std::size_t pin_limit(const Job& job, bool pins_pages) {
+    if (job.settings.pinned_limit != 0) {
+        return job.settings.pinned_limit;
+    }
+    return pins_pages ? default_pin_limit(job.ranks_on_host) : share_of_host_memory(job.ranks_on_host);
+}
+
+} // namespace
+
+WatchedMemory::WatchedMemory(Registrar& registrar, bool pins_pages, const Job& job)
+    : WatchedMemory(registrar, pin_limit(job, pins_pages), job,
+                    make_page_watch(job.settings, job.log).release()) {}
+
+WatchedMemory::WatchedMemory(Registrar& registrar, std::size_t limit, const Job& job, PageWatch* watch)
+    : PinnedMemory(registrar, job.settings, job.counters, job.log, limit, std::unique_ptr<PageWatch>(watch)),
+      mode_(watch == nullptr                         ? WatchMode::none
+            : job.settings.cache == CacheMode::hooks ? WatchMode::hooks
+                                                     : WatchMode::userfaultfd) {
+    if (mode_ == WatchMode::hooks) {
+        install_hook(*watch);
+    }
+}
+
+WatchedMemory::~WatchedMemory() {
+    if (mode_ == WatchMode::hooks) {
+        opal_mem_hooks_unregister_release(on_release);
+        mca_base_framework_close(&opal_memory_base_framework);
+    }
+}
+
+} // namespace ibring::mca
