@@ -6,12 +6,7 @@ namespace ibring::mca {
 namespace {
 
 void message_done(Operation& operation, Status status) {
-    auto& descriptor = static_cast<Descriptor&>(operation);
-    // Tags below the PML's carry fault tolerance's own broadcasts, which expect to find some ranks gone.
-    if (status != Status::ok && descriptor.tag >= MCA_BTL_TAG_PML) {
-        descriptor.module->failures.message_lost(peer_of(descriptor.endpoint));
-    }
-    finish(descriptor, true, status == Status::ok ? OPAL_SUCCESS : OPAL_ERR_UNREACH);
+    finish(static_cast<Descriptor&>(operation), true, status == Status::ok ? OPAL_SUCCESS : OPAL_ERR_UNREACH);
 }
 
 /// Has `size` bytes of its own, followed by `borrowed`.

@@ -138,10 +138,11 @@ void atomic_done(Operation& operation, Status status) {
 }
 
 /// osc/rdma tries operations that were never advertised, and takes a lock when told that they are missing.
+/// 4.1 also tries compare-and-swap on memory that it maps itself, for which it has no handle.
 int start_atomic(const RdmaCallback& callback, AtomicOperands operands, std::uint64_t remote,
                  OpalHandle* remote_handle, int flags) noexcept {
     if ((flags & (MCA_BTL_ATOMIC_FLAG_32BIT | MCA_BTL_ATOMIC_FLAG_FLOAT)) != 0 ||
-        remote % sizeof(std::uint64_t) != 0) {
+        remote % sizeof(std::uint64_t) != 0 || remote_handle == nullptr || callback.endpoint == nullptr) {
         return OPAL_ERR_NOT_SUPPORTED;
     }
     Module& module = *callback.module;

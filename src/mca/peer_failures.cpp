@@ -3,8 +3,6 @@
 #include "mca/module.hpp"
 #include "mca/series.hpp"
 
-#include <fmt/format.h>
-
 #include <utility>
 
 namespace ibring::mca {
@@ -47,15 +45,6 @@ void PeerFailures::act_on_news() {
 void PeerFailures::declare_dead(PeerId peer) {
     dead_.insert(peer);
     module_.outside([&] { tell_open_mpi(opal_proc_for_name(process_name(peer))); });
-}
-
-void PeerFailures::message_lost(const Peer& peer) {
-    if (!is_dead(peer) && warned_.insert(peer.id).second) {
-        module_.job.reporter.warning({"",
-                                      fmt::format("a message to {} was lost, because that rank has finalized",
-                                                  module_.describe(peer.id)),
-                                      "receive every message before MPI_Finalize or MPI_Comm_disconnect"});
-    }
 }
 
 void PeerFailures::tell_open_mpi(opal_proc_t* culprit) const {

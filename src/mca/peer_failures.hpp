@@ -33,9 +33,6 @@ public:
     /// True once Open MPI has been told of the peer's death.
     [[nodiscard]] bool is_dead(const Peer& peer) const { return dead_.contains(peer.id); }
 
-    /// Warns, once for a peer that finalized, that a message did not reach it.
-    void message_lost(const Peer& peer);
-
     /// Calls Open MPI's error handler, which seldom returns. Null blames this process. Without the lock.
     void tell_open_mpi(opal_proc_t* culprit) const;
 
@@ -45,7 +42,6 @@ private:
     Module& module_;
     bool survivable_ = false;
     std::unordered_set<PeerId> dead_;
-    std::unordered_set<PeerId> warned_;
 
     std::mutex news_mutex_;
     std::vector<PeerId> news_;
