@@ -3,13 +3,13 @@
 # bin/, lib/ibring/ and share/ibring/ have fixed names, in the build tree and in any prefix:
 # the launcher and the plugin find the other parts by relative path.
 
-pkg_check_modules(LAUNCHED_MPI REQUIRED QUIET ompi-c)
-string(REGEX MATCH "^([0-9]+)\\.[0-9]+" open_mpi_series ${LAUNCHED_MPI_VERSION})
+string(REGEX MATCH "^([0-9]+)\\.[0-9]+" open_mpi_series ${OMPI_VERSION})
 math(EXPR next_major "${CMAKE_MATCH_1} + 1")
 if(open_mpi_series VERSION_LESS 5)
   set(shared_memory_btl vader)
 else()
   set(shared_memory_btl sm)
+  set(pmix_components ${PMIX_LIBDIR}/pmix)
 endif()
 configure_file(src/tools/ibring-run.in bin/ibring-run @ONLY)
 
@@ -17,14 +17,16 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/config ${PROJECT_BINARY_DIR}/share/ibring SYMBOLIC)
 
 # `product` builds what is installed, and no test.
+set(products mca_btl_ibring mca_mpool_ibring ibring-info ibring-bench)
+if(TARGET ibring_ucx_module)
+  list(APPEND products ibring_ucx_module)
+endif()
 add_custom_target(product)
-foreach(target mca_btl_ibring mca_mpool_ibring ibring_ucx_module ibring-info ibring-bench)
-  if(TARGET ${target})
-    install(TARGETS ${target} RUNTIME DESTINATION bin LIBRARY DESTINATION lib/ibring)
-    set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-    add_dependencies(product ${target})
-  endif()
-endforeach()
+add_dependencies(product ${products})
+# A site's Open MPI or UCX need not be on the loader's path.
+set_target_properties(${products} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+
+install(TARGETS ${products} RUNTIME DESTINATION bin LIBRARY DESTINATION lib/ibring)
 install(PROGRAMS ${PROJECT_BINARY_DIR}/bin/ibring-run DESTINATION bin)
 install(DIRECTORY config/ DESTINATION share/ibring)
 install(DIRECTORY docs/ DESTINATION ${CMAKE_INSTALL_DOCDIR} PATTERN man EXCLUDE)
