@@ -30,11 +30,10 @@ int post_chains(Rail rail, std::span<const Receive> receives, auto post) {
         const std::size_t count = std::min(receives.size(), longest);
         for (std::size_t i = 0; i < count; ++i) {
             const Buffer& buffer = receives[i].buffer;
-            const bool has_bytes = buffer.length != 0;
+
             pieces[i] = {reinterpret_cast<std::uintptr_t>(buffer.data), buffer.length,
-                         has_bytes ? buffer.registration->local_keys[rail] : 0};
-            requests[i] = {receives[i].id, i + 1 < count ? &requests[i + 1] : nullptr, &pieces[i],
-                           has_bytes ? 1 : 0};
+                         buffer.length != 0 ? buffer.registration->local_keys[rail] : 0};
+            requests[i] = {receives[i].id, i + 1 < count ? &requests[i + 1] : nullptr, &pieces[i], 1};
         }
         ibv_recv_wr* refused = nullptr;
         if (const int error = post(requests.data(), &refused)) {

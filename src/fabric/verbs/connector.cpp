@@ -101,6 +101,14 @@ void Connector::report_failure(const Attempt& attempt, const std::string& cause,
                                          .remedy = remedy}});
 }
 
+void Connector::note_failure(const Attempt& attempt, const std::string& cause) {
+    if (services_.log.shows(Verbosity::connections)) {
+        const LocalPort& local = port_of(attempt);
+        services_.log.write(fmt::format("link {}: {} could not accept {}: {}", attempt.link, local.port.name,
+                                        destination(local, attempt.path), cause));
+    }
+}
+
 void Connector::report_loss(LinkId link, std::string cause) {
     services_.handover.notify(
         {.event = {.kind = Event::Kind::link_failed, .link = link, .cause = std::move(cause)}});
@@ -115,7 +123,8 @@ LocalPort& Connector::port_of(const Attempt& attempt) const {
 }
 
 void Connector::post_empty_receive(const LocalPort& port, ibv_qp* queue_pair) {
-    ibv_recv_wr empty{};
+    ibv_sge nothing{};
+    ibv_recv_wr empty{.sg_list = &nothing, .num_sge = 1}; // siw refuses a receive with no piece.
     ibv_recv_wr* refused = nullptr;
     if (const int error = port.receives ? 0 : ibv_post_recv(queue_pair, &empty, &refused)) {
         throw passing_error(port.port.name, "post a receive", error);

@@ -40,6 +40,7 @@ protected:
     void announce(LinkId link) override;
     void abandon(LinkId link) override;
     void report_failure(const Attempt& attempt, const std::string& cause, const std::string& remedy) override;
+    void note_failure(const Attempt& attempt, const std::string& cause) override;
     Time now() override;
 
     [[nodiscard]] LocalPort& port_of(const Attempt& attempt) const;

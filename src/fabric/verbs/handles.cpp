@@ -10,7 +10,8 @@ namespace ibring::verbs {
 namespace {
 
 std::string cannot(const std::string& what, int error) {
-    return fmt::format("cannot {}: {}", what, std::generic_category().message(error));
+    // Some providers negate the number.
+    return fmt::format("cannot {}: {}", what, std::generic_category().message(std::abs(error)));
 }
 
 } // namespace

@@ -243,10 +243,13 @@ void Handshakes::drop(Slot& slot) {
 }
 
 void Handshakes::give_up(Slot& slot, const std::string& cause, const std::string& remedy) {
+    const bool was_accepting = slot.state == State::accepting;
     slot.failures += slot.state == State::requesting ? 1 : 0;
     drop(slot);
     if (std::exchange(slot.wanted, false)) {
         driver_.report_failure(slot.attempt, cause, remedy);
+    } else if (was_accepting) {
+        driver_.note_failure(slot.attempt, cause);
     }
 }
 

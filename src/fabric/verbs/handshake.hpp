@@ -51,6 +51,8 @@ public:
     /// Answers a `connect` that led to nothing.
     virtual void report_failure(const Attempt& attempt, const std::string& cause,
                                 const std::string& remedy) = 0;
+    /// For the log: an attempt of the peer's, which nobody here awaits, led to nothing.
+    virtual void note_failure(const Attempt& /*attempt*/, const std::string& /*cause*/) {}
     virtual Time now() = 0;
 };
 
