@@ -10,6 +10,7 @@
 
 #include <cstdlib>
 #include <limits>
+#include <thread>
 
 namespace ibring::mca {
 namespace {
@@ -18,6 +19,8 @@ constexpr std::size_t unlimited = std::numeric_limits<std::size_t>::max();
 
 /// ob1 sends a handle behind a header of at most this size.
 constexpr std::size_t longest_ob1_header = 64;
+
+constexpr std::chrono::seconds time_to_refuse(10);
 
 void set_limits(Btl& btl, const Settings& settings) {
     btl.btl_eager_limit = settings.eager_limit;
@@ -104,21 +107,38 @@ int Module::add_procs(Btl* btl, std::size_t count, opal_proc_t** processes, Endp
 }
 
 Endpoint* Module::reach(const opal_proc_t& process) {
-    const PeerId peer = peer_id(process.proc_name);
-    const auto peer_card = card_of(peer);
-    if (!peer_card) {
+    const PeerId id = peer_id(process.proc_name);
+    const Announcement announcement = announcement_of(id).value_or(Announcement{});
+    if (announcement.kind == Announcement::Kind::refusal) {
+        // That rank is about to explain itself and end the job. To fail first would cut it short.
+        std::this_thread::sleep_for(time_to_refuse);
+        throw Error("", fmt::format("{} cannot start ibring ({})", describe(id), announcement.body),
+                    "repair that rank's host or parameters");
+    }
+    if (announcement.kind != Announcement::Kind::card) {
         return nullptr;
     }
+    const auto warn_once = [&](const Error& error) {
+        if (!incompatible_peer_reported_.test_and_set()) {
+            job.reporter.warning(error);
+        }
+    };
     try {
         const auto locked = lock();
-        return endpoint_of(add_peer(peer, *peer_card));
+        Peer* peer = add_peer(id, announcement.card());
+        if (peer == nullptr && job.named) {
+            warn_once(
+                {"",
+                 fmt::format("none of this rank's ports can reach {}, so ibring is not used for it",
+                             describe(id)),
+                 "compare the link layers, subnets and partitions that ibring-info shows on the two hosts"});
+        }
+        return endpoint_of(peer);
     } catch (const Error& error) {
         if (job.named) {
             throw;
         }
-        if (!incompatible_peer_reported_.test_and_set()) {
-            job.reporter.warning(error);
-        }
+        warn_once(error);
         return nullptr;
     }
 }

@@ -44,7 +44,9 @@ void PeerFailures::act_on_news() {
 // Open MPI must know of a death before the first operation fails of it.
 void PeerFailures::declare_dead(PeerId peer) {
     dead_.insert(peer);
-    module_.outside([&] { tell_open_mpi(opal_proc_for_name(process_name(peer))); });
+    if (module_.error_callback != nullptr) { // At teardown, Open MPI's table of processes is gone too.
+        module_.outside([&] { tell_open_mpi(opal_proc_for_name(process_name(peer))); });
+    }
 }
 
 void PeerFailures::tell_open_mpi(opal_proc_t* culprit) const {

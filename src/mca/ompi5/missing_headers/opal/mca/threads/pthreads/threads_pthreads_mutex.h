@@ -4,8 +4,8 @@
 
 #include <pthread.h>
 
-using opal_thread_internal_mutex_t = pthread_mutex_t;
-using opal_thread_internal_cond_t = pthread_cond_t;
+typedef pthread_mutex_t opal_thread_internal_mutex_t;
+typedef pthread_cond_t opal_thread_internal_cond_t;
 
 void opal_thread_internal_mutex_lock(pthread_mutex_t* mutex);
 int opal_thread_internal_mutex_trylock(pthread_mutex_t* mutex);

@@ -3,6 +3,6 @@
 
 #include <sched.h>
 
-static inline void opal_thread_yield() {
+static inline void opal_thread_yield(void) {
     sched_yield();
 }
