@@ -16,7 +16,7 @@ OWN_OBJECT = "ibring-bench"
 UNDER_CALLGRIND = """set -e
 dump=$(mktemp)
 trap 'rm -f "$dump"' EXIT
-valgrind -q --tool=callgrind --instr-atstart=no --collect-atstart=no --combine-dumps=yes \
+valgrind -q --vgdb=no --tool=callgrind --instr-atstart=no --collect-atstart=no --combine-dumps=yes \
     --callgrind-out-file="$dump" "$@"
 cat "$dump"
 """

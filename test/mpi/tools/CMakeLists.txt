@@ -1,0 +1,47 @@
+add_dependencies(mpi-tests ibring-bench ibring-info)
+
+set(launcher ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/ibring-run)
+set(bench $<TARGET_FILE:ibring-bench>)
+set(info $<TARGET_FILE:ibring-info>)
+set(profiles ${PROJECT_BINARY_DIR}/share/ibring)
+
+# The harness takes a program's plain words for scenarios, so these name their tests with --test.
+set(number "[0-9.]+")
+ibring_mpi_test(bench_verifies BEDS ucx rxe CORE PROGRAM ibring-bench
+  RUN --test=all --sizes=0,1,4097,100k --window=4 --time=0 --verify --counters
+  SAYS "Transport: ibring .(verbs|ucx) fabric" "100 KiB( +${number}){7} +4" "Every byte was verified"
+       "100 KiB latency +[1-9]")
+ibring_mpi_test(bench_pairs BEDS ucx RANKS 4 PROGRAM ibring-bench
+  RUN --test=rate:8 --time=0 --format=json
+  SAYS "\"ranks\": 4" "\"transport\": \"ibring\"" "\"messages\": 384")
+ibring_mpi_test(bench_odd_ranks BEDS ucx RANKS 1 PROGRAM ibring-bench FAILS SAYS "even number of ranks")
+# Only buffers that really are new make a stale cache deliver wrong bytes.
+ibring_mpi_test(bench_finds_corruption BEDS rxe PROGRAM ibring-bench
+  RUN --test=fresh:64k --time=0 --verify SET inject=stale_cache
+  FAILS SAYS "byte [0-9]+ of a 65536-byte message from rank . is wrong")
+ibring_mpi_test(bench_names_another_transport BEDS ucx
+  COMMAND ${launcher} --oversubscribe -n 2 --mca btl ^ibring,tcp,openib,ofi,uct ${bench} latency:8 --time=0
+  SAYS "Transport: NOT ibring")
+
+ibring_mpi_test(low_latency_profile BEDS ucx rxe CORE PROGRAM ibring-bench
+  MPIRUN --tune ${profiles}/low-latency.conf RUN --sizes=8,1m --time=0 --verify
+  EXPECT "each queue_sends < 16" "each pinned_peak > 1048576")
+ibring_mpi_test(low_memory_profile BEDS ucx rxe CORE PROGRAM ibring-bench
+  MPIRUN --tune ${profiles}/low-memory.conf RUN --sizes=8,1m --time=0 --verify
+  EXPECT "each pinned_peak < 1048576")
+
+ibring_mpi_test(device_file_applies BEDS ucx rxe PROGRAM ibring-bench RUN --sizes=8 --time=0 --verify
+  SET device_file=${CMAKE_CURRENT_SOURCE_DIR}/no-rings.ini EXPECT "sum ring_sends == 0")
+ibring_mpi_test(device_file_yields BEDS ucx PROGRAM ibring-bench RUN --sizes=8 --time=0 --verify
+  SET device_file=${CMAKE_CURRENT_SOURCE_DIR}/no-rings.ini max_rings=1 EXPECT "each ring_sends > 0")
+ibring_mpi_test(device_file_typo BEDS ucx PROGRAM ibring-bench
+  SET device_file=${CMAKE_CURRENT_SOURCE_DIR}/typo.ini FAILS SAYS "typo.ini:3: .*nearest is 'max_rings'")
+
+ibring_mpi_test(info_diagnoses BEDS rxe COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/diagnoses ${info})
+ibring_mpi_test(info_finds_plugin BEDS ucx CORE COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/finds-plugin ${info})
+
+ibring_mpi_test(bench_script BEDS ucx
+  COMMAND ${PROJECT_SOURCE_DIR}/scripts/bench --native --build ${PROJECT_BINARY_DIR} --contestants ibring,vader
+          --output ${CMAKE_CURRENT_BINARY_DIR}/bench --rounds 1 --time 0.001 --sizes 8,64k
+          --mpirun-options=--oversubscribe
+  SAYS "geometric mean [|] +${number}" "bandwidth 64 KiB [|] +[0-9]" "lowest / best" "work requests")
