@@ -168,6 +168,7 @@ private:
 
     End open(const Attempt& attempt) override {
         const End end = Connector::open(attempt);
+        postponed_[attempt.route.local].clear();
         Call& call = calls_[attempt.link];
         call.attempt = attempt;
         if (!attempt.initiator) {
@@ -295,14 +296,20 @@ private:
             // Destroying the id now would block until the outcome.
             call.forgotten = true;
             call.unused = std::move(unused);
-        } else {
-            calls_.erase(found);
+            return;
         }
+        if (!port_of(call.attempt).is_iwarp() && !port_of(call.attempt).is_active()) {
+            postponed_[call.attempt.route.local].push_back(std::move(call));
+        }
+        calls_.erase(found);
     }
 
     Channel channel_;
     std::vector<std::pair<Rail, Id>> listeners_;
     std::unordered_map<LinkId, Call> calls_;
+    /// Calls that ended while their port was down. A disconnect sent then would be lost, and on Soft-RoCE it
+    /// stops the port's rdma_cm for the whole host.
+    std::array<std::vector<Call>, max_rails> postponed_;
     Id caller_; ///< The request being handled, until it is accepted or refused.
 };
 

@@ -25,6 +25,12 @@ void PrintTo(const Bed& bed, std::ostream* out) {
 
 class OnEachBed : public testing::TestWithParam<Bed> {
 protected:
+    void TearDown() override {
+        if (HasFailure()) { // Other tests share the guest.
+            shell(std::string("ip link set up ") + GetParam().interface);
+        }
+    }
+
     Settings settings = GetParam().settings;
 };
 
@@ -258,29 +264,62 @@ TEST(Verbs, EachRailLinksToItsOwnSubnet) {
     linked.expect_working();
 }
 
-TEST(Verbs, TheOtherRailOutlivesARemovedDevice) {
-    shell(
-        "ip link add doomed type dummy && ip addr add 192.0.2.193/26 dev doomed && ip link set doomed up && "
-        "rdma link add rxe9 type rxe netdev doomed");
-    std::thread removal;
-    {
-        const Settings settings{.if_include = "rxe0,rxe9"};
-        Rank a(1, settings);
-        Rank b(2, settings);
-        a.connect(b, 1);
-        const Linked doomed(a, b);
-        // rxe cannot take its objects from a process, so the removal lasts until they are closed.
-        removal = std::thread([] { shell("rdma link delete rxe9 && ip link delete doomed"); });
-        EXPECT_EQ(a.event(Kind::rail_down).route.local, 1);
-        a.fabric.close(doomed.at_a.link);
-        Registration later;
-        ASSERT_EQ(a.fabric.registrar().register_memory(a.memory.data(), 100, Access::all, all_rails, later),
-                  0);
-        a.fabric.registrar().deregister(later);
-        a.connect(b, 0);
-        Linked(a, b).expect_working();
+TEST(Verbs, TheOtherRailOutlivesAFailedDevice) {
+    Rank a(1, {.cq_size = 4});
+    Rank b(2, {});
+    a.connect(b, 1);
+    const Linked doomed(a, b);
+    // An overrun is the one fatal event that Soft-RoCE can be made to raise.
+    for (int i = 0; i < 32; ++i) {
+        a.fabric.write(a.fabric.link(doomed.at_a.link), {}, 0, {}, {1, true});
     }
-    removal.join();
+    EXPECT_EQ(a.event(Kind::rail_down).route.local, 1);
+    a.fabric.close(doomed.at_a.link);
+    a.connect(b, 1);
+    EXPECT_THAT(a.event(Kind::connect_failed).cause, HasSubstr("the device has failed"));
+
+    a.fabric.registrar().deregister(a.pinned);
+    ASSERT_EQ(a.fabric.registrar().register_memory(a.memory.data(), a.memory.size(), Access::all, all_rails,
+                                                   a.pinned),
+              0);
+    EXPECT_EQ(a.pinned.local_keys[1], 0U);
+    a.connect(b, 0);
+    Linked(a, b).expect_working();
+}
+
+TEST(Verbs, AnAddressThatMovesInTheGidTableIsFoundAgain) {
+    const Settings settings{.if_include = "192.0.2.64/26"};
+    Rank a(1, settings);
+    Rank b(2, settings);
+    const auto index = [&] {
+        const Discovery now = discover(settings);
+        return now.port(now.rails.at(0)).preferred_gids.at(0).index;
+    };
+    const int before = index();
+    shell("printf 'addr del 192.0.2.65/26 dev rail1\\naddr add 203.0.113.1/24 dev rail1\\n' | ip -batch -");
+    await("the decoy's GID", [] { return !discover({.if_include = "203.0.113.0/24"}).rails.empty(); });
+    shell("ip addr add 192.0.2.65/26 dev rail1");
+    await("the address's GID", [&] { return !discover(settings).rails.empty(); });
+    EXPECT_NE(index(), before);
+    a.connect(b);
+    Linked(a, b).expect_working();
+    shell("ip -4 addr flush dev rail1 && ip addr add 192.0.2.65/26 dev rail1");
+}
+
+TEST(Verbs, TheLockedMemoryLimitIsNamed) {
+    const Discovery found = discover({.if_include = "rxe0"});
+    const auto start_as_a_user = [&] {
+        const rlimit limit{4096, 4096};
+        if (setrlimit(RLIMIT_MEMLOCK, &limit) == 0 && setuid(65534) == 0) {
+            try {
+                const VerbsFabric fabric(found, {}, {}, 1);
+            } catch (const Error& error) {
+                std::fputs(error.what(), stderr);
+            }
+        }
+        _exit(0);
+    };
+    EXPECT_EXIT(start_as_a_user(), testing::ExitedWithCode(0), "limit is 4 KiB.*ulimit -l");
 }
 
 } // namespace
