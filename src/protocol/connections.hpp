@@ -164,8 +164,8 @@ private:
         if (!slot) {
             core_.fabric.close(event.link);
             paths_.completions.poll_until_empty(event.route.local);
-            give_up(s, event.route, "no pinned memory is left for a link: " + core_.memory.last_refusal(),
-                    more_memory);
+            note_shortage(s, event.route,
+                          "no pinned memory is left for a link: " + core_.memory.last_refusal(), more_memory);
             return;
         }
         auto& entry = core_.links[event.link];
@@ -182,12 +182,14 @@ private:
         Link<F>& link = *entry;
         s.links.push_back(&link);
         ++pools.links;
-        ++core_.counters.connections;
         if (!paths_.completions.provide_receives(link)) {
-            give_up(s, event.route, "no receive buffers or completion-queue entries are left for a link",
-                    std::string(more_memory) + ", or btl_ibring_cq_size");
+            close(link);
+            note_shortage(s, event.route,
+                          "no receive buffers or completion-queue entries are left for a link",
+                          std::string(more_memory) + ", or btl_ibring_cq_size");
             return;
         }
+        ++core_.counters.connections;
         if (event.traits.initiator) {
             // A peer without a shared queue has no buffer for our hello until it has said its own.
             const bool ready = paths_.routes.learn(s) && s.card->terms.shared_receives != 0;
@@ -202,6 +204,21 @@ private:
                     "connected on {} to its rail {}: inline {}, largest transfer {}, {} placement",
                     core_.fabric.rail_name(event.route.local), event.route.remote, event.traits.max_inline,
                     event.traits.max_transfer, event.traits.places_in_order ? "ordered" : "unordered");
+    }
+
+    /// This rank could not equip a new link. Another may do, or the shortage may pass, so it is an outage.
+    void note_shortage(Session<F>& s, Route route, const std::string& cause, const std::string& remedy) {
+        if (s.state != State::alive || !core_.capabilities.reconnects) {
+            give_up(s, route, cause, remedy);
+            return;
+        }
+        // Only the peer may be waiting for the link, and it cannot know the cause.
+        if (!std::exchange(warned_of_shortage_, true)) {
+            core_.log.warn(Error(core_.fabric.rail_name(route.local),
+                                 fmt::format("a link to {} was closed again: {}", far_end(s, route), cause),
+                                 remedy));
+        }
+        note_refusal(s, {.route = route, .cause = cause});
     }
 
     void note_refusal(Session<F>& s, const Event& event) {
@@ -316,6 +333,7 @@ private:
 
     Core<F>& core_;
     DataPaths<F>& paths_;
+    bool warned_of_shortage_ = false;
 };
 
 } // namespace ibring

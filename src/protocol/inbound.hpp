@@ -114,6 +114,9 @@ private:
         }
         if (s.deliveries == 0) [[likely]] {
             s.released = s.received;
+        } else {
+            s.ack_deferred = true;
+            core_.wake(s);
         }
     }
 
@@ -142,7 +145,7 @@ private:
         }
         // Only a buffer that is back in the queue may become a credit.
         paths_.completions.repost(arrival, link);
-        link->reposted += is_greeting ? 0 : 1;
+        link->reposted += is_greeting || link->fault ? 0 : 1;
         if (2 * (link->reposted - link->reposted_reported) >= std::max(link->own_window, 2U)) {
             paths_.chores.report(*link);
         }

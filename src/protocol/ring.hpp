@@ -111,8 +111,10 @@ public:
     };
 
     /// `in_order`: a record's bytes reach the reader in address order, so its seal can be a mere marker.
-    RingWriter(const RingLayout& layout, bool in_order)
-        : RingLayout(layout), free_(capacity_), in_order_(in_order) {}
+    RingWriter(const RingLayout& layout, bool in_order, std::uint32_t longest_write = UINT32_MAX)
+        : RingLayout(layout), free_(capacity_), in_order_(in_order) {
+        max_payload_ = std::min(max_payload_, longest_write / 8 * 8 - overhead);
+    }
 
     [[nodiscard]] std::byte* base() const { return base_; }
     [[nodiscard]] bool empty() const { return free_ == capacity_; }

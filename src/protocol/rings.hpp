@@ -198,7 +198,7 @@ private:
         }
         const Registration* registration = mirror ? &mirror.registration() : nullptr;
         const RingLayout layout(base, offer.size, core_.settings.eager_limit, offer.salt);
-        const RingWriter writer(layout, offer.in_order != 0 || !mirror);
+        const RingWriter writer(layout, offer.in_order != 0 || !mirror, link.traits.max_transfer);
         link.out.emplace(OutRing<F>{.writer = writer,
                                     .mirror = std::move(mirror),
                                     .registration = registration,

@@ -147,6 +147,8 @@ struct Session {
     Mark released;
     Mark reported;
     std::uint32_t deliveries = 0;
+    /// A nested pass took records. The peer may be blocked until it hears that they are released.
+    bool ack_deferred = false;
 
     State state = State::alive;
     bool busy = false;    ///< In the list that every progress pass serves.

@@ -79,16 +79,25 @@ private:
         } else if (core_.now - s.last_probe >= probe_period) {
             s.last_probe = core_.now;
             for (Link<F>* link : s.links) {
-                if (link->may_post() && !link->queue.awaits_completion() &&
-                    link->queue.has_room(Urgency::control)) {
+                if (!link->may_post()) {
+                    replace_if_mute(*link);
+                } else if (!link->queue.awaits_completion() && link->queue.has_room(Urgency::control)) {
                     link->queue.probe();
                 }
             }
         }
     }
 
+    /// An accepted iWARP link cannot even be probed until the peer speaks. One that we ask for can.
+    void replace_if_mute(Link<F>& link) {
+        if (2 * (core_.now - link.opened) >= std::chrono::seconds(core_.settings.peer_timeout)) {
+            core_.report_fault(link, {"the peer opened a link and never spoke"});
+        }
+    }
+
     void follow_outage(Session<F>& s, bool waiting, Time step) {
-        const bool stranded = s.links.empty() || paths_.atomics.stranded(s);
+        const bool linkless = std::ranges::none_of(s.links, &Link<F>::may_post);
+        const bool stranded = linkless || paths_.atomics.stranded(s);
         // A fabric that cannot reconnect may need the peer's CPU to connect at all, and says if it is gone.
         const bool patient = !core_.capabilities.reconnects && !s.routes.empty();
         if (stranded && waiting && !patient) {
@@ -109,14 +118,13 @@ private:
             s.outage.reset();
         } else if (waiting && s.outage->wasted >= std::chrono::seconds(core_.settings.peer_timeout)) {
             const Outage outage = *s.outage;
-            connections_.give_up(s, outage.route,
-                                 fmt::format("{}, and {} worked for {} s", outage.cause,
-                                             s.links.empty()
-                                                 ? "no link has"
-                                                 : "the one device that may do its atomics has not",
-                                             core_.settings.peer_timeout),
-                                 std::string(Connections<F>::check_the_path) +
-                                     "; btl_ibring_peer_timeout allows longer outages");
+            connections_.give_up(
+                s, outage.route,
+                fmt::format("{}, and {} worked for {} s", outage.cause,
+                            linkless ? "no link has" : "the one device that may do its atomics has not",
+                            core_.settings.peer_timeout),
+                std::string(Connections<F>::check_the_path) +
+                    "; btl_ibring_peer_timeout allows longer outages");
         }
     }
 

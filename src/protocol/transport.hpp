@@ -242,6 +242,9 @@ std::size_t Transport<F>::serve_sessions() {
 template <Fabric F>
 std::size_t Transport<F>::serve(Session<F>& s) {
     paths_.sender.refresh(s);
+    if (s.deliveries == 0 && std::exchange(s.ack_deferred, false) && s.link != nullptr) {
+        s.link->chores |= send_report;
+    }
     for (Link<F>* link : s.links) {
         if (link->chores != 0) {
             paths_.chores.run(*link);
@@ -255,7 +258,8 @@ std::size_t Transport<F>::serve(Session<F>& s) {
     paths_.sender.flush_messages(s);
     // With no link, a notice about one waits for the next link instead of keeping every pass busy.
     const bool can_send = s.link != nullptr && s.has_backlog();
-    if (can_send || s.has_jobs() || !s.early.empty() || std::ranges::any_of(s.links, &Link<F>::chores)) {
+    if (can_send || s.ack_deferred || s.has_jobs() || !s.early.empty() ||
+        std::ranges::any_of(s.links, &Link<F>::chores)) {
         core_.wake(s);
     }
     return s.early.empty() ? 0 : inbound_.deliver_early(s);
