@@ -3,7 +3,7 @@ find_package(CLI11 REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS cluster/*.cpp fabric/*.cpp workload/*.cpp)
 add_library(ibring_sim STATIC ${sources} figures.cpp)
 target_include_directories(ibring_sim PUBLIC ${PROJECT_SOURCE_DIR}/test)
-target_link_libraries(ibring_sim PUBLIC ibring_protocol ibring_memory)
+target_link_libraries(ibring_sim PUBLIC ibring_protocol ibring_verbs_logic)
 
 add_executable(ibring-sim campaign.cpp main.cpp)
 target_link_libraries(ibring-sim PRIVATE ibring_sim CLI11::CLI11)

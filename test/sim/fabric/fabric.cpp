@@ -2,7 +2,6 @@
 
 #include "ibring/error.hpp"
 #include "sim/fabric/check.hpp"
-#include "sim/fabric/handshake.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -68,7 +67,11 @@ std::vector<Route> SimFabric::routes(Bytes address) const {
         const Port& port = node_.rails[local].port;
         for (std::size_t remote = 0; remote < ports; ++remote) {
             const Bytes far_port = address.subspan(1 + remote * bytes_per_port);
-            if (far_port[0] == std::byte{port.subnet} && far_port[1] != std::byte{0}) {
+            // Ports pair off by number where both ends have several on a subnet.
+            const bool crossed = local != remote && local < ports && remote < node_.rails.size() &&
+                                 node_.rails[remote].port.subnet == port.subnet &&
+                                 address[1 + local * bytes_per_port] == far_port[0];
+            if (far_port[0] == std::byte{port.subnet} && far_port[1] != std::byte{0} && !crossed) {
                 found.push_back(
                     {static_cast<Rail>(local), static_cast<Rail>(remote),
                      std::min(port.megabits, std::to_integer<std::uint32_t>(far_port[1]) * 1000)});
@@ -87,7 +90,7 @@ void SimFabric::connect(PeerId peer, Bytes /*address*/, Route route) {
     require(far_node != nullptr, "rank {} connected to rank {}, which never talks", node_.id, peer);
     require(node_.rails.at(route.local).port.subnet == far_node->rails.at(route.remote).port.subnet,
             "rank {} connected on a route that does not exist", node_.id);
-    request_link(node_, *far_node, route);
+    node_.connector->connect(*far_node, route);
 }
 
 std::optional<Event> SimFabric::next_event() {

@@ -56,8 +56,7 @@ struct Timing {
     /// The speeds at which a CPU pins and unpins memory.
     std::uint32_t pin_megabits = 400'000;
     std::uint32_t unpin_megabits = 1'600'000;
-    Time retry_timeout = 500ms;  ///< Until a request that is not acknowledged fails its link.
-    Time handshake_timeout = 2s; ///< Until an attempt to connect is given up.
+    Time retry_timeout = 500ms; ///< Until a request that is not acknowledged fails its link.
 };
 
 /// All zero is a network with no surprises.

@@ -19,7 +19,8 @@ Node* Network::find(PeerId id) const {
 }
 
 QueuePair& Network::add_queue_pair(Node& node, Node& far_node, Route route) {
-    return *queue_pairs_.emplace_back(std::make_unique<QueuePair>(node, far_node, route));
+    const auto number = static_cast<std::uint32_t>(queue_pairs_.size());
+    return *queue_pairs_.emplace_back(std::make_unique<QueuePair>(node, far_node, route, number));
 }
 
 Time Network::delay() {

@@ -33,7 +33,7 @@ public:
     [[nodiscard]] Node* find(PeerId id) const;
     /// A queue pair lives as long as the network, because its packets can outlive its closing.
     QueuePair& add_queue_pair(Node& node, Node& far_node, Route route);
-    [[nodiscard]] std::uint64_t name_link() { return ++links_named_ * 0x9e3779b97f4a7c15; }
+    [[nodiscard]] QueuePair& queue_pair(std::uint32_t number) const { return *queue_pairs_.at(number); }
 
     /// The extra time that one step of the hardware takes.
     Time delay();
@@ -50,7 +50,6 @@ private:
 
     std::map<PeerId, std::unique_ptr<Node>> nodes_;
     std::vector<std::unique_ptr<QueuePair>> queue_pairs_;
-    std::uint64_t links_named_ = 0;
 };
 
 } // namespace ibring::sim

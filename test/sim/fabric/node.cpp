@@ -6,6 +6,8 @@
 namespace ibring::sim {
 
 Node::Node(Network& owner, PeerId self, const std::vector<Port>& ports) : network(owner), id(self) {
+    connector =
+        network.model.device.shared_memory ? make_direct_connector(*this) : make_verbs_connector(*this);
     for (const Port& port : ports) {
         rails.push_back({port});
     }

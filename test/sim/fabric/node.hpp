@@ -1,12 +1,12 @@
 // One process's hardware: its CPU time, its ports and their queues. It outlives the process.
 #pragma once
 
+#include "sim/fabric/connector.hpp"
 #include "sim/fabric/network.hpp"
 #include "sim/fabric/registry.hpp"
 
 #include <deque>
 #include <map>
-#include <tuple>
 
 namespace ibring::sim {
 
@@ -63,9 +63,7 @@ public:
 
     std::deque<Event> events;
     std::map<LinkId, QueuePair*> links; ///< Those announced and not yet closed.
-    LinkId last_link = 0;
-    /// The newest queue pair for each peer and pair of rails.
-    std::map<std::tuple<PeerId, Rail, Rail>, QueuePair*> newest;
+    std::unique_ptr<Connector> connector;
 
     /// Told whenever the process has something new to find.
     std::function<void()> wake = [] {};

@@ -34,7 +34,6 @@ PostedReceive accept_receive(Node& node, Rail rail, const Receive& receive) {
 void QueuePair::open() {
     const Device& device = node.network.model.device;
     state = State::open;
-    id = ++node.last_link;
     node.links[id] = this;
     traits.max_inline = device.max_inline;
     traits.send_depth = node.send_depth;
@@ -222,6 +221,7 @@ void QueuePair::close() {
     }
     std::erase_if(node.events, [this](const Event& event) { return event.link == id; });
     node.links.erase(id);
+    node.connector->closed(*this);
 }
 
 } // namespace ibring::sim

@@ -38,9 +38,10 @@ class QueuePair {
 public:
     enum class State : std::uint8_t { connecting, open, failed, closed };
 
-    QueuePair(Node& owner, Node& other, Route path) : node(owner), far_node(other), route(path) {}
+    QueuePair(Node& owner, Node& other, Route path, std::uint32_t its_number)
+        : node(owner), far_node(other), route(path), number(its_number) {}
 
-    /// Gives the link its id and reports it.
+    /// Reports the link to its process.
     void open();
     void post(Request request);
     void post_receive(const Receive& receive);
@@ -57,12 +58,11 @@ public:
     Node& node;
     Node& far_node;
     const Route route;
+    const std::uint32_t number; ///< Unique in the network.
     QueuePair* far = nullptr;
     State state = State::connecting;
     LinkId id = 0;
     LinkTraits traits;
-    bool asked = false;    ///< Its process waits to hear how the attempt ended.
-    bool accepted = false; ///< Still connecting, but the first packet will open it.
     std::size_t targets = 0;
 
 private:

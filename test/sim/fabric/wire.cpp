@@ -107,8 +107,8 @@ bool QueuePair::reaches_far_end(const Lane& lane) {
     if (!path_works()) {
         return false;
     }
-    if (far->state == State::connecting && far->accepted && far_node.alive) {
-        far->open();
+    if (far->state == State::connecting && far->far == this && far_node.alive) {
+        far_node.connector->heard(*far);
     }
     // An acknowledgement was sent before the far end stopped; only its repetition is impossible.
     return far->state == State::open ||

@@ -58,7 +58,7 @@ void Application::update_window(PeerId to) {
     }
     auto& atomic = begin<Atomic>(to, "atomic", {});
     pending_.at(&atomic).then = [this, to, update, &window, &atomic](Status status) {
-        const bool link_may_have_failed = scenario_.plan.link_faults > 0 || !scenario_[to].process.running();
+        const bool link_may_have_failed = scenario_.plan.loses_links() || !scenario_[to].process.running();
         require(status != Status::refused && (status != Status::unknown || link_may_have_failed),
                 "rank {}'s atomic on rank {} ended with status {}", process.id(), to,
                 static_cast<int>(status));

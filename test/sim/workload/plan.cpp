@@ -27,7 +27,6 @@ Model random_model(Random& random) {
     Model model{random_device(random)};
     model.timing.latency = random.pick<Time>({200ns, 1us, 1us, 20us});
     model.timing.retry_timeout = random.pick<Time>({5ms, 60ms, 500ms, 2s});
-    model.timing.handshake_timeout = random.pick<Time>({500ms, 2s});
     model.mischief.jitter = random.pick<Time>({0ns, 200ns, 2us, 10us});
     model.mischief.hiccup = random.pick<Time>({0ns, 20us, 200us});
     model.mischief.fragments = !random.one_in(8);
@@ -76,6 +75,15 @@ std::vector<Port> random_ports(Random& random, std::size_t most) {
     return ports;
 }
 
+/// Each link with a receive queue of its own needs entries and buffers. A rank without them rightly fails.
+void make_room_for_links(Settings& s, std::size_t links, bool pin_buffers_at_start) {
+    if (pin_buffers_at_start) {
+        s.receive_window = std::min<std::size_t>(s.receive_window, 2);
+        s.receive_buffers_min = s.receive_buffers_max = links * (s.receive_window + wire::control_credits);
+    }
+    s.cq_size += 2 * links * (2 + wire::control_credits);
+}
+
 /// Within a quarter of the least that the transport accepts.
 std::size_t lowest_pin_limit(const Model& model, ProcessSpec spec) {
     for (spec.pin_limit = 32 * kib;; spec.pin_limit += spec.pin_limit / 4) {
@@ -106,7 +114,11 @@ Plan::Plan(Random& random) : model(random_model(random)) {
         rank.settings = alike ? common : random_settings(random, eager_limit);
         rank.ports = random_ports(random, rails);
         rank.first_sequence = first_sequence;
-        if (random.one_in(5)) {
+        const bool tight = random.one_in(5);
+        if (!model.device.shared_receives) {
+            make_room_for_links(rank.settings, ranks.size() * rails, tight);
+        }
+        if (tight) {
             rank.pin_limit = lowest_pin_limit(model, rank) + random.pick({0, 16 * kib, 128 * kib});
         }
     }
@@ -131,6 +143,11 @@ Plan::Plan(Random& random) : model(random_model(random)) {
 bool Plan::calm() const {
     return link_faults + deaths + early_leavers == 0 && (pauses == 0 || longest_pause <= 10ms) &&
            model.mischief.lost_handshakes == 0 && model.mischief.failed_registrations == 0;
+}
+
+// A link with its own receive queue is closed again if its buffers cannot be registered.
+bool Plan::loses_links() const {
+    return link_faults > 0 || (model.mischief.failed_registrations > 0 && !model.device.shared_receives);
 }
 
 std::string Plan::describe() const {

@@ -23,6 +23,7 @@ struct Plan {
     [[nodiscard]] std::string describe() const;
     /// Nothing happens that the protocol needs a timer for.
     [[nodiscard]] bool calm() const;
+    [[nodiscard]] bool loses_links() const;
 
     Model model;
     std::vector<ProcessSpec> ranks;

@@ -112,7 +112,7 @@ void Scenario::maybe_leave(Application& application) {
 
 // A rank that leaves waits only so long, and does not repair links for it.
 bool Scenario::must_arrive(PeerId sender) const {
-    const bool unhindered = plan.link_faults == 0 && (plan.pauses == 0 || plan.longest_pause <= 10ms) &&
+    const bool unhindered = !plan.loses_links() && (plan.pauses == 0 || plan.longest_pause <= 10ms) &&
                             plan.model.mischief.lost_handshakes == 0;
     return fates_[sender] == Fate::stays || (fates_[sender] == Fate::told_to_leave && unhindered);
 }
@@ -134,7 +134,7 @@ Time Scenario::patience() const {
     return plan.calm() ? Time(1s) : 3 * std::chrono::seconds(Settings{}.peer_timeout);
 }
 
-void Scenario::settle() {
+void Scenario::settle(Time longest_wait) {
     Clock& clock = cluster_.network.clock;
     cluster_.wake_all();
     last_step_ = clock.now();
@@ -149,7 +149,7 @@ void Scenario::settle() {
         if (waiting.empty() && clock.now() >= disturbed_until_) {
             return;
         }
-        require(clock.now() < std::max(last_step_, disturbed_until_) + patience(), "the job is stuck:{}",
+        require(clock.now() < std::max(last_step_, disturbed_until_) + longest_wait, "the job is stuck:{}",
                 waiting);
     }
 }
@@ -172,14 +172,15 @@ void Scenario::check_credits() {
 }
 
 void Scenario::tear_down() {
+    constexpr Time latest_exit = 50ms;
     for (const auto& application : applications_) {
         if (application->process.running()) {
             application->withdraw_all();
         }
     }
+    disturbed_until_ = cluster_.network.clock.now() + latest_exit;
     for (const auto& application : applications_) {
-        const Time delay = random_.skewed(Time(50ms));
-        disturbed_until_ = std::max(disturbed_until_, cluster_.network.clock.now() + delay);
+        const Time delay = random_.skewed(latest_exit);
         cluster_.network.clock.after(delay, [this, &process = application->process] {
             if (fates_[process.id()] == Fate::stays) {
                 fates_[process.id()] = Fate::told_to_leave;
@@ -187,7 +188,7 @@ void Scenario::tear_down() {
             }
         });
     }
-    settle();
+    settle(plan.calm() ? 3s : patience()); // The acknowledgement of a goodbye can always be lost.
 }
 
 Outcome Scenario::run() {
@@ -199,11 +200,11 @@ Outcome Scenario::run() {
             const bool one_talks = plan.pattern == Pattern::one_to_many;
             application->grant(!one_talks ? plan.actions : leads ? plan.actions * plan.ranks.size() : 0);
         }
-        settle();
+        settle(patience());
         clock.run_for(random_.skewed(Time(4s)));
     }
     faults_.clear();
-    settle();
+    settle(patience());
     cluster_.network.model.mischief.stopped_clocks = false;
     check_credits();
     tear_down();

@@ -47,7 +47,7 @@ private:
     Application& anyone();
     [[nodiscard]] std::string unfinished() const;
     [[nodiscard]] Time patience() const;
-    void settle();
+    void settle(Time longest_wait);
     void check_credits();
     void tear_down();
 
