@@ -167,14 +167,14 @@ TEST_F(Kernel, StopsBeforeTheProcessRunsOutOfMappings) {
     if (allowed > 65530) {
         GTEST_SKIP() << "vm.max_map_count is too high to approach";
     }
-    const Island island(page);
     const Island stripes(allowed / 3 * page);
-    for (std::size_t i = 0; i < allowed / 3; i += 2) {
+    for (std::size_t i = 1; i < allowed / 3; i += 2) {
         mprotect(stripes.data() + i * page, page, PROT_NONE);
     }
-    for (int adoptions = 0; key(island.bytes()) != 0; ++adoptions) {
+    const Bytes first = stripes.bytes().first(page);
+    for (int adoptions = 0; key(first) != 0; ++adoptions) {
         ASSERT_LT(adoptions, 3000);
-        page_changes::map_over(island.bytes());
+        page_changes::map_over(first);
     }
 }
 
