@@ -130,5 +130,7 @@ def faults(outcome: Outcome, case: argparse.Namespace, fabric: str) -> Iterator[
     if outcome.status != 0 and not case.any_status:
         yield f"exit status {outcome.status}"
         return
+    if not case.any_status and (banner := re.search(r"(?m)^-{70,}\n(.*)", outcome.err)):
+        yield f"Open MPI complains: {banner[1]}"
     yield from scenario_faults(outcome, case)
     yield from counter_faults(outcome, case, fabric)

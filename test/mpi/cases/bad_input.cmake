@@ -51,13 +51,14 @@ if(NOT EXISTS /dev/infiniband)
   without_ports(ucx CORE)
 endif()
 
-ibring_mpi_test(verbose BEDS ucx rxe RUN all_to_all small_sizes
+ibring_mpi_test(verbose BEDS ucx rxe RUN all_to_all two_way_flood=40
   SET verbose=3
-  SAYS "ibring.[^ ]+:0. [^\\n]*connected[^\\n]*rank 1" "ibring.[^ ]+:1. [^\\n]*sequence")
+  SAYS ":0. rank 1 on [^ ]+ connected on" ":1. rank 0 on [^ ]+ get of 102400 bytes"
+    "sent by ring: message seq=[0-9]+ ack=" "received by queue: message seq=0 ")
 
 ibring_mpi_test(ompi_info CORE BEDS ucx
-  COMMAND ompi_info --mca mca_base_component_path SYSTEM_DEFAULT:${CMAKE_LIBRARY_OUTPUT_DIRECTORY}
-    --param btl ibring --level 9 --parsable
+  COMMAND env OMPI_MCA_mca_base_component_path=SYSTEM_DEFAULT:${CMAKE_LIBRARY_OUTPUT_DIRECTORY}
+    ompi_info --param btl ibring --level 9 --parsable
   SAYS "param:btl_ibring_ring_size:help:[^\\n]*bytes" "param:btl_ibring_ring_size:level:4"
     "param:btl_ibring_fabric:value:auto" "param:btl_ibring_if_include:level:1"
     "param:btl_ibring_peer_timeout:help:[^\\n]*seconds" "pvar:btl_ibring_ring_sends:help")

@@ -73,7 +73,7 @@ ibring_mpi_test(exit_delays BEDS siw RANKS 4 RUN exit_delays)
 ibring_mpi_test(past_4_gib BEDS ucx RUN past_4_gib
   EXPECT "rank1 gets == 1" "rank1 rail0_bytes > 4294967296")
 ibring_mpi_test(sixteen_ranks BEDS ucx RANKS 16
-  RUN all_to_all sleeping_receiver=200 two_way_flood=200 any_source=100
+  RUN all_to_all sleeping_receiver=200 two_way_flood=200
   SET max_rings=4
   EXPECT "each connections >= 15")
 

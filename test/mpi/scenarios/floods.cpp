@@ -57,6 +57,9 @@ SCENARIO(any_source) {
         } else {
             const Flood flood(streams[rank()], 0);
         }
+        if (rank() == 0) {
+            progress_for_ms(200); // The ring's holder is now seen to be quiet.
+        }
         MPI_Barrier(MPI_COMM_WORLD);
     }
     MPI_Comm_free(&unsorted);
