@@ -59,7 +59,12 @@ def summary(calls: list[Profile]) -> Json:
     ordered = sorted(calls, key=Counter.total)
     median = ordered[len(ordered) // 2]
     totals = [profile.total() for profile in calls]
-    return {"median": median.total(), "mean": statistics.mean(totals), "each": totals, "profile": dict(median.most_common())}
+    return {
+        "median": median.total(),
+        "mean": statistics.mean(totals),
+        "each": totals,
+        "profile": dict(median.most_common()),
+    }
 
 
 def count(contest: Contest, directory: Path) -> Section:

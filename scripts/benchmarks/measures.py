@@ -83,6 +83,7 @@ def two_way(contest: Contest) -> Section:
 
 def counters(contest: Contest, sizes: list[int]) -> Section:
     cases = [*(Case("latency", size) for size in sizes), Case("rate", 8), Case("fresh", 8 * MIB)]
+    fields = [f"{name}_per_message" for name in COUNTERS]
     section = Section("", {})
     for one in contest.present("ibring"):
         with turn(one, "counters"):
@@ -91,6 +92,6 @@ def counters(contest: Contest, sizes: list[int]) -> Section:
             section.text += table(
                 f"Per message, at both ends together: {one.name}",
                 ["", *(name.replace("_", " ") for name in COUNTERS)],
-                [[str(case), *(f"{row[f'{name}_per_message']:.3f}" for name in COUNTERS)] for case, row in rows.items()],
+                [[str(case), *(f"{row[field]:.3f}" for field in fields)] for case, row in rows.items()],
             )
     return section

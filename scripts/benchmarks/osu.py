@@ -48,7 +48,7 @@ def order(contest: Contest, programs: dict[str, Path]) -> Section:
         return timings
 
     results = contest.interleave("osu", contest.present("ibring", "peer"), measure)
-    orders = {case.test: [name for _, name in sorted((row[case].median, name) for name, row in results.items())] for case in CASES}
+    orders = {case.test: sorted(results, key=lambda name: results[name][case].median) for case in CASES}
     rows = [
         [f"{row[0]}, {UNITS[case.test]}", *row[1:], ", ".join(orders[case.test])]
         for case, row in zip(CASES, figure_rows(results, CASES, in_own_unit))

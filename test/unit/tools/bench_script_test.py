@@ -77,7 +77,8 @@ class LineUp(unittest.TestCase):
         self.assertEqual(contestants.openib(roce_bed(), set(), "--mca a b").missing, "")
 
     def test_a_variant_sets_parameters_and_refuses_typos(self) -> None:
-        self.assertIn("--mca btl_ibring_ring_size 1m", " ".join(contestants.ibring(roce_bed(), "ring_size=1m").launcher))
+        launcher = contestants.ibring(roce_bed(), "ring_size=1m").launcher
+        self.assertIn("--mca btl_ibring_ring_size 1m", " ".join(launcher))
         with self.assertRaisesRegex(Failure, "nearest is btl_ibring_ring_size"):
             contestants.ibring(roce_bed(), "btl_ibring_ringsize=1m")
 
@@ -92,7 +93,8 @@ class Parsers(unittest.TestCase):
             osu.microseconds(Case("osu_bw", 8), "# Size\n")
 
     def test_callgrind_counts_each_instruction_once_and_none_of_the_benchmarks(self) -> None:
-        self.assertEqual(instructions.profiles(CALLGRIND), {"MPI_Send": [{"libmpi.so: PMPI_Send": 150}], "MPI_Wait": []})
+        found = instructions.profiles(CALLGRIND)
+        self.assertEqual(found, {"MPI_Send": [{"libmpi.so: PMPI_Send": 150}], "MPI_Wait": []})
 
     def test_json_among_warnings(self) -> None:
         self.assertEqual(json_in('UCX WARN {x}\n{"a": 1}\nUCX WARN\n'), {"a": 1})
