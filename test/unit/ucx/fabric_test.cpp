@@ -80,6 +80,9 @@ protected:
         ASSERT_EQ(::pipe(pipe.data()), 0);
         const pid_t child = ::fork();
         if (child == 0) {
+            // UCX 1.18 tries cma by reading a peer's stack over its own iovec. A forked child has that
+            // address too, and AddressSanitizer then checks the rubbish.
+            use_transports(GetParam().maps ? "mm" : "tcp");
             End doomed(2);
             const auto& address = doomed.fabric.address();
             if (::write(pipe[1], address.data(), address.size()) > 0 && child_answers) {
