@@ -33,6 +33,8 @@ public:
         const std::size_t count = core_.fabric.poll(rail, found);
         if (count != 0) {
             sort(rail, std::span(found).first(count));
+        } else if (rail == 0) {
+            refilled_ = false;
         }
         return count;
     }
@@ -44,7 +46,11 @@ public:
 
     [[nodiscard]] bool has_arrivals() const { return !arrivals_.empty(); }
 
+    /// Whether closed links can bring nothing more. A fabric may hold messages until buffers are reposted.
+    [[nodiscard]] bool drained() const { return arrivals_.empty() && in_hand_ == 0 && !refilled_; }
+
     Arrival next_arrival() {
+        ++in_hand_;
         const Arrival arrival = arrivals_.front();
         arrivals_.pop_front();
         return arrival;
@@ -52,6 +58,8 @@ public:
 
     /// Gives an arrival's buffer back to the device. `link` may be null or closed.
     void repost(const Arrival& arrival, Link<F>* link) {
+        --in_hand_;
+        refilled_ = true;
         if (arrival.fragment() == nullptr) {
             return; // The fabric's own empty receive.
         }
@@ -177,6 +185,8 @@ private:
 
     Core<F>& core_;
     std::pmr::list<Arrival> arrivals_;
+    std::size_t in_hand_ = 0; ///< Arrivals taken and not yet reposted.
+    bool refilled_ = false;   ///< Since the last poll that found nothing.
 };
 
 } // namespace ibring

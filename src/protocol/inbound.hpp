@@ -53,7 +53,7 @@ public:
         if (count != 0 && s.link != nullptr) {
             paths_.chores.report(*s.link);
         }
-        if (s.state != Session<F>::State::alive && count == 0 && !paths_.completions.has_arrivals()) {
+        if (s.state != Session<F>::State::alive && count == 0 && paths_.completions.drained()) {
             s.early.clear(); // The gap before them will never be filled.
         }
         return count;

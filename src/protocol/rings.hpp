@@ -188,6 +188,9 @@ private:
             give_back(**idlest);
         }
         std::byte* base = core_.fabric.mapped(target, offer.address);
+        if (base != nullptr && core_.fabric.mapped(target, offer.address + offer.size - 1) == nullptr) {
+            return false;
+        }
         Pin mirror;
         if (base == nullptr) {
             mirror = allocate(offer.size, Access::local_read, link.route.local);

@@ -220,7 +220,7 @@ template <Fabric F>
         farewell_.advance();
     }
     if ((!core_.closed_links.empty() || !core_.closed_rings.empty()) && passes_under_way_ == 1 &&
-        !paths_.completions.has_arrivals()) [[unlikely]] {
+        paths_.completions.drained()) [[unlikely]] {
         connections_.bury();
     }
     return count;

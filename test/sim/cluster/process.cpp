@@ -55,6 +55,11 @@ Peer& Process::peer(PeerId other) {
     return *found;
 }
 
+Session<SimFabric>* Process::session(PeerId other) {
+    const Peer* found = transport().find_peer(other);
+    return found == nullptr ? nullptr : Core<SimFabric>::session_if_any(*found);
+}
+
 std::optional<std::vector<std::byte>> Process::card_of(PeerId peer) {
     return cluster_.card_of(peer);
 }

@@ -31,6 +31,8 @@ public:
     [[nodiscard]] bool gone() const { return !stack_; }
     SimTransport& transport() { return stack_->transport; }
     Peer& peer(PeerId other);
+    /// The transport's private state for a peer; null if they have not talked.
+    Session<SimFabric>* session(PeerId other);
 
     std::size_t progress();
     /// Aborts unless the transport may call back now.

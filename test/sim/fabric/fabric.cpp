@@ -147,6 +147,14 @@ void SimFabric::post_shared_receives(Rail rail, std::span<const Receive> receive
     }
     require(state.shared_receives.size() <= shared_receives_max_, "rank {} overran its shared receive queue",
             node_.id);
+    for (; !state.unmatched.empty() && !state.shared_receives.empty(); state.unmatched.pop_front()) {
+        const auto& [link, bytes] = state.unmatched.front();
+        std::ranges::copy(bytes, state.shared_receives.front().receive.buffer.data);
+        link->report_receive(state.shared_receives.front(), static_cast<std::uint32_t>(bytes.size()),
+                             WorkStatus::ok);
+        state.shared_receives.pop_front();
+        state.completions.back().visible = {};
+    }
     for (QueuePair* sender : std::exchange(state.starved, {})) {
         sender->resume();
     }

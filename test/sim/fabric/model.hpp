@@ -20,8 +20,8 @@ struct Device {
     bool iwarp = false;
     /// One end's failure or closing is reported to the other, as rdma_cm does.
     bool reports_disconnects = false;
-    /// Peers map the memory that the fabric allocates, links are never replaced, and a process answers
-    /// handshakes only while it polls.
+    /// Peers map the memory that the fabric allocates, links are never replaced, a process answers
+    /// handshakes only while it polls, and a send completes even if it finds no receive.
     bool shared_memory = false;
     /// Closing a link removes its send completions from the queue.
     bool purges_completions = true;

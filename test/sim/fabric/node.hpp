@@ -30,6 +30,8 @@ struct RailState {
     Time wire_free{}; ///< When the port has sent all that it was given.
     std::deque<PostedReceive> shared_receives;
     std::vector<QueuePair*> starved; ///< Peers' senders that found no shared receive.
+    /// Sends that a software fabric keeps for want of a receive. They outlive their link.
+    std::deque<std::pair<QueuePair*, std::vector<std::byte>>> unmatched;
     std::deque<QueuedCompletion> completions;
     std::size_t outstanding = 0; ///< Requests and receives that may yet need room in `completions`.
 };

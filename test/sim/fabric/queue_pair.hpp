@@ -48,6 +48,7 @@ public:
     /// Flushes everything. The oldest unfinished request gets `status`.
     void fail(WorkStatus status, const char* cause);
     void close();
+    void report_receive(const PostedReceive& posted, std::uint32_t length, WorkStatus status);
     /// The process has taken one of this link's completions.
     void polled(const QueuedCompletion& entry);
     /// The far end has a receive again, or never will.
@@ -77,7 +78,6 @@ private:
     void release_source(Request& request);
     void finish(Request& request);
     void report_request(const Request& request, WorkStatus status, const char* cause);
-    void report_receive(const PostedReceive& posted, std::uint32_t length, WorkStatus status);
     void stop();
 
     void transmit(const std::shared_ptr<Request>& request);
@@ -89,6 +89,7 @@ private:
     [[nodiscard]] bool reaches_far_end(const Lane& lane);
     [[nodiscard]] bool admitted(const Request& request);
     [[nodiscard]] bool find_receive(const Request& request);
+    [[nodiscard]] bool keep_unmatched(Request& request);
     void land_piece(Request& request);
     void pass_on(Lane& lane);
 

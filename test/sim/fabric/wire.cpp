@@ -146,7 +146,7 @@ void QueuePair::advance(Lane& lane) {
     lane.stalled_since.reset();
 
     const bool moves_bytes = &lane == (request.carries_bytes() ? &outbound_ : &responses_);
-    if (moves_bytes) {
+    if (moves_bytes && !keep_unmatched(request)) {
         if (!(request.kind == Request::Kind::send ? find_receive(request) : admitted(request))) {
             return;
         }
@@ -185,6 +185,17 @@ bool QueuePair::admitted(const Request& request) {
     fail(WorkStatus::rejected, "remote access error");
     far->fail(WorkStatus::flushed, "the peer made an invalid request");
     return false;
+}
+
+bool QueuePair::keep_unmatched(Request& request) {
+    RailState& rail = far_node.rails[route.remote];
+    if (request.kind != Request::Kind::send || !node.network.model.device.shared_memory || far->filling_ ||
+        !rail.shared_receives.empty()) {
+        return false;
+    }
+    take_copy(request);
+    rail.unmatched.emplace_back(far, *request.copy);
+    return true;
 }
 
 bool QueuePair::find_receive(const Request& request) {
@@ -252,7 +263,7 @@ void QueuePair::pass_on(Lane& lane) {
         return enqueue(responses_, request, request->arrival);
     }
     network.trace("rank {} link {} request {:#x} has landed", node.id, id, request->work.id);
-    if (request->kind == Request::Kind::send) {
+    if (request->kind == Request::Kind::send && far->filling_) {
         far->heard_a_send_ = true;
         far->report_receive(*std::exchange(far->filling_, std::nullopt), request->local.length,
                             WorkStatus::ok);

@@ -1,18 +1,10 @@
 #include "sim/workload/audit.hpp"
 
 namespace ibring::sim {
-namespace {
-
-const Session<SimFabric>* session_of(Process& owner, const Process& other) {
-    const Peer* peer = owner.transport().find_peer(other.id());
-    return peer == nullptr ? nullptr : Core<SimFabric>::session_if_any(*peer);
-}
-
-} // namespace
 
 std::string unsettled_credits(Process& sender, Process& receiver) {
-    const auto* out = session_of(sender, receiver);
-    const auto* in = session_of(receiver, sender);
+    const auto* out = sender.session(receiver.id());
+    const auto* in = receiver.session(sender.id());
     if (out == nullptr || in == nullptr) {
         return {};
     }

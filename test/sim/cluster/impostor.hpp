@@ -1,0 +1,39 @@
+// Takes over a process's end of a link, to say what no transport would.
+#pragma once
+
+#include "sim/cluster/process.hpp"
+
+namespace ibring::sim {
+
+/// Needs a device that takes everything inline. Each call does nothing if the link lacks what it needs.
+class Impostor {
+public:
+    static constexpr std::uint32_t max_inline = 64 * kib;
+
+    /// The process never runs again.
+    Impostor(Process& process, Process& victim);
+
+    /// A sound header for the record that the victim expects next.
+    [[nodiscard]] wire::Header header(wire::Kind kind, std::size_t length) const;
+
+    void send_bytes(Bytes bytes);
+    void send(const wire::Header& header, Bytes payload);
+    void send(wire::Kind kind, Bytes payload) { send(header(kind, payload.size()), payload); }
+    /// With a valid seal.
+    void append_to_ring(const wire::Header& header, Bytes payload);
+    void scribble_on_ring(Bytes bytes);
+    /// With a valid check.
+    void report(const wire::Report& report);
+    void scribble_on_mailbox(Bytes bytes);
+
+private:
+    void post(Request::Kind kind, Bytes bytes, std::uint64_t address = 0, const RemoteKey& key = {});
+    [[nodiscard]] Link<SimFabric>* victims_link() const;
+    [[nodiscard]] OutRing<SimFabric>* ring() const;
+    void write_to_ring(std::uint32_t offset, Bytes bytes);
+
+    Process& process_;
+    Process& victim_;
+};
+
+} // namespace ibring::sim
