@@ -79,7 +79,7 @@ private:
 
     template <typename Threading>
     void install() {
-        btl_sendi = send_now<Threading>;
+        btl_sendi = send_express<Threading>;
         btl_send = send<Threading>;
         progress_function = progress<Threading>;
     }
@@ -105,12 +105,32 @@ private:
         });
     }
 
+    /// The shortest messages. Apart from `send_now`, so that they pay for none of its registers or stack.
+    template <typename Threading>
+    static int send_express(Btl* btl, Endpoint* endpoint, opal_convertor_t* convertor, void* header,
+                            std::size_t header_size, std::size_t payload_size, std::uint8_t order,
+                            std::uint32_t flags, mca_btl_base_tag_t tag,
+                            mca_btl_base_descriptor_t** instead) noexcept {
+        auto& self = static_cast<FabricModule&>(*btl);
+        if (payload_size == 0 || opal_convertor_need_buffers(convertor) == 0) [[likely]] {
+            const Bytes payload = payload_size == 0 ? Bytes{} : in_place(convertor, payload_size);
+            const typename Threading::Enter entered(self.mutex);
+            if (self.transport_.try_express(peer_of(endpoint), tag,
+                                            {static_cast<const std::byte*>(header), header_size}, payload))
+                [[likely]] {
+                return OPAL_SUCCESS;
+            }
+        }
+        return send_now<Threading>(btl, endpoint, convertor, header, header_size, payload_size, order, flags,
+                                   tag, instead);
+    }
+
     /// Only reads the convertor. Data that needs packing is left to btl_send.
     template <typename Threading>
-    static int send_now(Btl* btl, Endpoint* endpoint, opal_convertor_t* convertor, void* header,
-                        std::size_t header_size, std::size_t payload_size, std::uint8_t order,
-                        std::uint32_t flags, mca_btl_base_tag_t tag,
-                        mca_btl_base_descriptor_t** instead) noexcept {
+    [[gnu::noinline]] static int send_now(Btl* btl, Endpoint* endpoint, opal_convertor_t* convertor,
+                                          void* header, std::size_t header_size, std::size_t payload_size,
+                                          std::uint8_t order, std::uint32_t flags, mca_btl_base_tag_t tag,
+                                          mca_btl_base_descriptor_t** instead) noexcept {
         auto& self = static_cast<FabricModule&>(*btl);
         const auto try_send = [&] {
             const Bytes payload = payload_size == 0 ? Bytes{} : in_place(convertor, payload_size);

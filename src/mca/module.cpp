@@ -90,7 +90,10 @@ void Module::refuse_tag(const Peer& from, std::uint8_t tag) {
     const Error error(
         "", fmt::format("{} sent a message with tag {}, which nothing here receives", describe(from.id), tag),
         "give every rank the same Open MPI, and the same pml and osc parameters");
-    outside([&] { fail(error); });
+    if (threaded_) {
+        mutex.unlock();
+    }
+    fail(error);
 }
 
 int Module::add_procs(Btl* btl, std::size_t count, opal_proc_t** processes, Endpoint** endpoints,

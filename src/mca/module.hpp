@@ -86,7 +86,7 @@ protected:
     /// Throws Error if Open MPI's messages would have no room for a handle.
     void set_handle_size(std::size_t size);
     /// Ends the job over a message that nothing in this process receives. The caller holds the lock.
-    void refuse_tag(const Peer& from, std::uint8_t tag);
+    [[noreturn]] void refuse_tag(const Peer& from, std::uint8_t tag);
 
 private:
     Endpoint* reach(const opal_proc_t& process);

@@ -27,7 +27,7 @@ public:
     }
 
     /// Tells the peer our credits, now if possible.
-    void report(Link<F>& link) {
+    [[gnu::noinline]] void report(Link<F>& link) {
         if (!link.closed && !try_report(link)) {
             core_.schedule(link, send_report);
         }

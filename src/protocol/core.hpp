@@ -59,7 +59,10 @@ struct Core : Services<F> {
         {.max_blocks_per_chunk = 64, .largest_required_pool_block = 64 * kib}};
     std::vector<std::unique_ptr<RailPools>> rails;
 
-    std::pmr::unordered_map<PeerId, Peer> peers{&heap};
+    /// Long chunks keep a silent peer to its node and its bucket; short ones waste half as much again.
+    std::pmr::unsynchronized_pool_resource peer_heap{
+        {.max_blocks_per_chunk = 1024, .largest_required_pool_block = 64}};
+    std::pmr::unordered_map<PeerId, Peer> peers{&peer_heap};
     std::list<Session<F>> sessions;
     /// Closed links stay until no callback or queued receive can refer to them.
     std::unordered_map<LinkId, std::unique_ptr<Link<F>>> links;

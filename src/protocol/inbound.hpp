@@ -22,10 +22,12 @@ public:
     [[gnu::always_inline]] std::size_t poll_rings() {
         std::size_t count = 0;
         const auto& polled = paths_.rings.polled();
-        for (std::size_t i = 0; i < polled.size();
-             ++i) { // NOLINT(modernize-loop-convert): callbacks change it
-            if (has_next(*polled[i])) {
-                count += drain_ring(*polled[i]);
+        // By index, since callbacks change the list. From the end, so that its size is read once.
+        for (std::size_t i = polled.size(); i != 0;) {
+            Link<F>& link = *polled[--i];
+            if (has_next(link)) {
+                count += drain_ring(link);
+                i = std::min(i, polled.size());
             }
         }
         return count;
@@ -67,36 +69,29 @@ private:
         return link.in->reader.next_sequence() == static_cast<std::uint32_t>(link.session.received.sequence);
     }
 
-    std::size_t drain_ring(Link<F>& link) {
+    [[gnu::always_inline]] std::size_t drain_ring(Link<F>& link) {
         Session<F>& s = link.session;
-        // A blocked writer has filled more than half of the ring, so it always gets an update.
-        const std::uint64_t report_after = link.in->offer.size / 4;
         std::size_t count = 0;
         do {
-            const auto record = link.in->reader.take(s.received.sequence, s.received.ring_bytes);
-            if (!record) {
+            const wire::Header* header = link.in->reader.take(s.received.sequence, s.received.ring_bytes);
+            if (header == nullptr) [[unlikely]] {
                 break;
             }
             ++count;
-            note_header(link, record->header, "ring");
-            accept(s, record->header.kind, record->header.tag, record->payload, Path::ring);
-        } while (count < batch && link.in && has_next(link));
-        if (s.released.ring_bytes - s.reported.ring_bytes >= report_after) [[unlikely]] {
+            link.in->latest = *header;
+            if (core_.tracing) [[unlikely]] {
+                trace(s, "ring", *header);
+            }
+            accept(s, header->kind, header->tag, RingReader::payload_of(*header), Path::ring);
+        } while (link.in && has_next(link) && count < batch);
+        if (s.released.ring_bytes - s.reported.ring_bytes >= link.report_after) [[unlikely]] {
             paths_.chores.report(link);
         }
         return count;
     }
 
-    [[gnu::always_inline]] void note_header(Link<F>& link, const wire::Header& header, const char* path) {
-        Session<F>& s = link.session;
-        s.note_ack(header.ack - static_cast<std::uint32_t>(s.acked));
-        link.note_credits(header.credits - static_cast<std::uint32_t>(link.credits_returned));
-        if (core_.tracing) [[unlikely]] {
-            trace(s, path, header);
-        }
-    }
-
-    [[gnu::cold]] void trace(Session<F>& s, const char* path, wire::Header header) const {
+    [[gnu::cold, gnu::noinline]] void trace(Session<F>& s, const char* path,
+                                            const wire::Header& header) const {
         core_.trace(Verbosity::records, s, "received by {}: {}", path, describe(header));
     }
 
@@ -115,9 +110,13 @@ private:
         if (s.deliveries == 0) [[likely]] {
             s.released = s.received;
         } else {
-            s.ack_deferred = true;
-            core_.wake(s);
+            defer_ack(s);
         }
+    }
+
+    [[gnu::noinline]] void defer_ack(Session<F>& s) {
+        s.ack_deferred = true;
+        core_.wake(s);
     }
 
     void take_arrival(const typename Completions<F>::Arrival& arrival) {
@@ -159,7 +158,10 @@ private:
             reject(s, "truncated or oversized");
             return;
         }
-        note_header(link, *header, "queue");
+        link.note(*header);
+        if (core_.tracing) [[unlikely]] {
+            trace(s, "queue", *header);
+        }
         if (!wire::is_numbered(header->kind)) {
             if (!link.closed && !act_on_link(link, header->kind, bytes)) {
                 reject(s, name_of(header->kind));

@@ -36,6 +36,9 @@ struct InRing {
     std::uint64_t seen_expected = 0; ///< The session's `expected` at the last tick.
     double rate = 0;                 ///< Records a second, lately.
     bool recalled = false;
+    /// The last record's header. Its credits are only looked at when a sender needs them.
+    wire::Header latest{};
+    std::uint64_t latest_noted = 0; ///< `reader.end_sequence()` when they last were.
 };
 
 /// What a link still has to tell the peer, in the order that it must be said.
@@ -88,6 +91,8 @@ struct Link {
     std::optional<OutRing<F>> out;
     std::optional<OutRing<F>> returning; ///< Waits for its ring_return to be posted.
     std::optional<InRing> in;
+    /// Ring bytes to free before a report. A blocked writer has filled over half of the ring, so it gets one.
+    std::uint64_t report_after = 0;
 
     // The peer's bid for a ring: messages through the queue, since when, and how many it takes.
     std::uint64_t bid = 0;
@@ -106,6 +111,12 @@ struct Link {
     [[nodiscard]] bool has_credit(Urgency urgency) const {
         return credits_spent - credits_returned <
                window + (urgency == Urgency::data ? 0 : wire::control_credits);
+    }
+
+    /// Takes in the acknowledgement and the credits that a record carried.
+    void note(const wire::Header& header) {
+        session.note_ack(header.ack - static_cast<std::uint32_t>(session.acked));
+        note_credits(header.credits - static_cast<std::uint32_t>(credits_returned));
     }
 
     /// Stale and impossible values fall outside the window, and change nothing.

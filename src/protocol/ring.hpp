@@ -1,12 +1,14 @@
 // The two ends of a byte ring of variable-length records.
 //
-// A record is a header, its payload, padding to 8 bytes and a seal. It starts on a cache line. One that
-// starts before the ring's end may run past it, into slack, so no record is ever split. Nothing is erased:
-// the seal depends on a secret salt and the whole 64-bit sequence number, so old bytes do not pass as new.
+// A record is a header, its payload, padding and a seal. It starts on a cache line, and fills at least that.
+// One that starts before the ring's end may run past it, into slack, so no record is ever split. Nothing is
+// erased: the seal depends on a secret salt and the whole 64-bit sequence number, so old bytes do not pass as
+// new.
 #pragma once
 
 #include "ibring/wire.hpp"
 #include "protocol/digest.hpp"
+#include "protocol/payload.hpp"
 
 #include <algorithm>
 #include <atomic>
@@ -14,36 +16,6 @@
 #include <optional>
 
 namespace ibring {
-
-/// A record's payload, in two pieces that are joined as it is copied.
-struct Payload {
-    Bytes head;
-    Bytes tail;
-
-    [[nodiscard]] std::size_t size() const { return head.size() + tail.size(); }
-
-    void copy_to(std::byte* out) const {
-        copy(out, head);
-        copy(out + head.size(), tail);
-    }
-
-private:
-    // MPI's headers and the smallest messages take two overlapping words instead of a library call.
-    static void copy(std::byte* out, Bytes in) {
-        if (in.size() - 8 <= 8) {
-            std::memcpy(out, in.data(), 8);
-            std::memcpy(out + in.size() - 8, in.data() + in.size() - 8, 8);
-        } else if (!in.empty()) {
-            std::memcpy(out, in.data(), in.size());
-        }
-    }
-};
-
-/// A record that lies in a ring or a receive buffer.
-struct RecordView {
-    wire::Header header;
-    Bytes payload;
-};
 
 /// What both ends of a ring know.
 class RingLayout {
@@ -55,17 +27,22 @@ public:
         const std::uint32_t slack = std::min(stride(eager_limit), size / 4 / line * line);
         capacity_ = size - slack;
         max_payload_ = slack - overhead;
+        for (std::uint64_t& key : keys_) {
+            key = salt = digest(&salt, sizeof salt);
+        }
     }
 
     /// Bytes from a record's start to the end of its seal.
     static constexpr std::uint32_t extent(std::size_t payload) {
-        return static_cast<std::uint32_t>((payload + overhead + 7) / 8 * 8);
+        return std::max(line, static_cast<std::uint32_t>((payload + overhead + 7) / 8 * 8));
     }
 
     [[nodiscard]] std::uint32_t max_payload() const { return max_payload_; }
 
 protected:
     static constexpr std::uint32_t overhead = sizeof(wire::Header) + sizeof(std::uint64_t);
+
+    static_assert(Payload::short_size + overhead == line);
 
     static constexpr std::uint32_t stride(std::size_t payload) {
         return static_cast<std::uint32_t>((payload + overhead + line - 1) / line * line);
@@ -84,6 +61,20 @@ protected:
         return salt_ + sequence * 0x9e3779b97f4a7c15ULL;
     }
 
+    /// The check over a record of one line, padding and all. It is the NH hash of six words under secret
+    /// keys, plus the first word, which a third of the instructions of `digest` compute.
+    [[gnu::always_inline]] std::uint64_t line_digest(std::byte* record) const {
+        __extension__ using Wide = unsigned __int128;
+        const auto keyed = [&](std::size_t i) {
+            std::uint64_t value = 0;
+            std::memcpy(&value, record + 8 + 8 * i, sizeof value);
+            return value + keys_[i];
+        };
+        const Wide sum = Wide{keyed(0)} * keyed(1) + Wide{keyed(2)} * keyed(3) + Wide{keyed(4)} * keyed(5);
+        return (static_cast<std::uint64_t>(sum) ^ static_cast<std::uint64_t>(sum >> 64)) +
+               word(record).load(std::memory_order_relaxed);
+    }
+
     static std::atomic_ref<std::uint64_t> word(std::byte* at) {
         return std::atomic_ref(*reinterpret_cast<std::uint64_t*>(at));
     }
@@ -98,6 +89,7 @@ protected:
     std::uint64_t salt_;
     std::uint32_t capacity_;
     std::uint32_t max_payload_;
+    std::array<std::uint64_t, 6> keys_{};
 };
 
 /// Builds records in a mirror of the peer's ring, or in the ring itself where that is mapped. They stay
@@ -121,29 +113,33 @@ public:
     [[nodiscard]] std::uint32_t tail() const { return tail_; }
     /// One past the last record's sequence number, or 0.
     [[nodiscard]] std::uint64_t end_sequence() const { return end_sequence_; }
+    [[nodiscard]] bool full() const { return free_ == 0; }
     [[nodiscard]] bool has_room(std::size_t payload) const { return footprint(tail_, payload) <= free_; }
 
+    /// `Short` promises a payload of at most Payload::short_size, which then takes no call and no arithmetic.
+    template <bool Short = false>
     [[gnu::always_inline]] Run append(const wire::Header& header, std::uint64_t sequence,
                                       const Payload& payload) {
-        const Run run{tail_, extent(header.length)};
+        const Run run{tail_, Short ? line : extent(header.length)};
         std::byte* record = base_ + run.offset;
-        const std::uint32_t taken = footprint(tail_, header.length);
+        const std::uint32_t taken = Short ? line : footprint(tail_, header.length);
         free_ -= taken;
         tail_ = after(tail_, taken);
         end_sequence_ = sequence + 1;
+        Short ? payload.copy_short_to(record + sizeof header) : payload.copy_to(record + sizeof header);
 
-        const auto words = std::bit_cast<std::array<std::uint64_t, 2>>(header);
         const auto seal = word(record + run.length - 8);
-        payload.copy_to(record + sizeof header);
         if (in_order_) {
             // The reader may be watching this very memory: what it polls is written last.
+            const auto words = std::bit_cast<std::array<std::uint64_t, 2>>(header);
             word(record + 8).store(words[1], std::memory_order_relaxed);
             seal.store(stamp(sequence) ^ words[0] ^ words[1], std::memory_order_release);
             word(record).store(words[0], std::memory_order_release);
         } else {
-            std::memcpy(record, words.data(), sizeof words);
-            seal.store(stamp(sequence) ^ digest(record, sizeof header + header.length),
-                       std::memory_order_relaxed);
+            *reinterpret_cast<wire::Header*>(record) = header;
+            const std::uint64_t content =
+                run.length == line ? line_digest(record) : digest(record, sizeof header + header.length);
+            seal.store(stamp(sequence) ^ content, std::memory_order_relaxed);
         }
         return run;
     }
@@ -191,31 +187,57 @@ public:
         return static_cast<std::uint32_t>(word(base_ + cursor_).load(std::memory_order_relaxed));
     }
 
-    /// Takes the next record if it has this number and all of it has landed. Adds its size to `consumed`.
-    [[gnu::always_inline]] std::optional<RecordView> take(std::uint64_t sequence, std::uint64_t& consumed) {
+    /// Takes the next record if it has this number and all of it has landed: returns its header, which the
+    /// payload follows, or null. Adds its size to `consumed`.
+    [[gnu::always_inline]] const wire::Header* take(std::uint64_t sequence, std::uint64_t& consumed) {
         std::byte* record = base_ + cursor_;
         const std::uint64_t second = word(record + 8).load(std::memory_order_relaxed);
         const auto length = static_cast<std::uint16_t>(second >> 32);
-        if (length > max_payload_) {
-            return std::nullopt;
+        std::uint32_t taken = line;
+        if (length <= Payload::short_size) [[likely]] {
+            const std::uint64_t content = unstamp(record + line, sequence);
+            if (content != marker(record, second) && content != line_digest(record)) {
+                return nullptr;
+            }
+        } else if (taken = check_long(record, second, sequence); taken == 0) {
+            return nullptr;
         }
-        const std::uint64_t seal = word(record + extent(length) - 8).load(std::memory_order_acquire);
-        // The writer chose the kind of seal. Taking one kind for the other is as unlikely as any collision.
-        const std::uint64_t content = seal ^ stamp(sequence);
-        if (content != (word(record).load(std::memory_order_relaxed) ^ second) &&
-            content != digest(record, sizeof(wire::Header) + length)) {
-            return std::nullopt;
-        }
-        // Only what is read after the check is known to be final, so the header is read again.
+        // Only what is read after the check is known to be final, so the caller reads the header again.
         acquire_fence();
-        const std::uint32_t taken = footprint(cursor_, length);
         consumed += taken;
         cursor_ = after(cursor_, taken);
         end_sequence_ = sequence + 1;
-        return RecordView{header_at(record), {record + sizeof(wire::Header), length}};
+        return reinterpret_cast<const wire::Header*>(record);
+    }
+
+    static Bytes payload_of(const wire::Header& header) {
+        return {reinterpret_cast<const std::byte*>(&header + 1), header.length};
     }
 
 private:
+    /// What the seal that ends at `end` says of the content. The writer chose the kind of seal, and taking
+    /// one kind for the other is as unlikely as any collision, so the reader tries both.
+    [[gnu::always_inline]] std::uint64_t unstamp(std::byte* end, std::uint64_t sequence) const {
+        return word(end - 8).load(std::memory_order_acquire) ^ stamp(sequence);
+    }
+
+    static std::uint64_t marker(std::byte* record, std::uint64_t second) {
+        return word(record).load(std::memory_order_relaxed) ^ second;
+    }
+
+    /// The record's footprint if it is whole, and 0 otherwise.
+    [[gnu::noinline]] std::uint32_t check_long(std::byte* record, std::uint64_t second,
+                                               std::uint64_t sequence) const {
+        const auto length = static_cast<std::uint16_t>(second >> 32);
+        if (length > max_payload_) {
+            return 0;
+        }
+        const std::uint64_t content = unstamp(record + extent(length), sequence);
+        const bool whole =
+            content == marker(record, second) || content == digest(record, sizeof(wire::Header) + length);
+        return whole ? footprint(cursor_, length) : 0;
+    }
+
     std::uint32_t cursor_ = 0;
     std::uint64_t end_sequence_ = 0;
 };

@@ -88,12 +88,12 @@ public:
         for (std::uint64_t ignored = 0;;) {
             // A record from the lap before has a good seal too, but an older number.
             const std::uint64_t sequence = wire::widen(reader.next_sequence(), s.received.sequence);
-            const auto record =
-                sequence >= reader.end_sequence() ? reader.take(sequence, ignored) : std::nullopt;
-            if (!record) {
+            const wire::Header* header =
+                sequence >= reader.end_sequence() ? reader.take(sequence, ignored) : nullptr;
+            if (header == nullptr) {
                 break;
             }
-            core_.keep_early(s, sequence, *record, Path::ring);
+            core_.keep_early(s, sequence, {*header, RingReader::payload_of(*header)}, Path::ring);
         }
         const std::uint64_t end_sequence = reader.end_sequence();
         core_.closed_rings.push_back(std::move(link.in->memory));
@@ -153,6 +153,7 @@ private:
         const RingLayout layout(base, size, core_.settings.eager_limit, offer.salt);
         link.in.emplace(
             InRing{RingReader(layout), std::move(memory), offer, link.session.received.sequence, rate});
+        link.report_after = size / 4;
         polled_.push_back(&link);
         ++core_.counters.rings_granted;
         core_.schedule(link, offer_ring);

@@ -36,7 +36,9 @@ public:
         : fabric_(fabric), wire_(fabric.link(id)), room_(room), counters_(counters),
           depth_(traits.send_depth),
           // A queue too full for any kind of request therefore has a completion coming.
-          interval_(std::clamp<std::uint64_t>(signal_interval, 1, depth_ / 4)), waiting_(heap) {}
+          interval_(std::clamp<std::uint64_t>(signal_interval, 1, depth_ / 4)), waiting_(heap) {
+        update_plain_room();
+    }
 
     /// Sends have odd ids; receives have the even address of their fragment.
     static bool owns(WorkId id) { return (id & 1) != 0; }
@@ -46,6 +48,8 @@ public:
         const auto reserve = static_cast<std::uint32_t>(urgency);
         return posted_ - retired_ + reserve < depth_ && room_.sends > reserve;
     }
+    /// There is room for data, and it needs no signal: `write_plain` may be used.
+    [[nodiscard]] bool has_plain_room() const { return posted_ < plain_until_ && room_.sends > room_.scarce; }
     /// Transfers and atomics take two slots at most, and leave half of the queue to records.
     [[nodiscard]] bool has_room_for_transfer() const {
         return posted_ - retired_ < depth_ / 2 && room_.sends > static_cast<std::uint32_t>(Urgency::data) + 1;
@@ -58,9 +62,12 @@ public:
     /// The last request must have been signalled.
     void hold_behind_last(Held held) { hold(std::move(held), 0); }
 
-    [[gnu::always_inline]] void write(Buffer bytes, std::uint64_t address, const Target& target,
-                                      bool signalled = false) {
+    void write(Buffer bytes, std::uint64_t address, const Target& target, bool signalled = false) {
         fabric_.write(wire_, bytes, address, target, claim(signalled));
+    }
+
+    [[gnu::always_inline]] void write_plain(Buffer bytes, std::uint64_t address, const Target& target) {
+        fabric_.write(wire_, bytes, address, target, {count_request(), false});
     }
 
     /// With a `witness`, a read of the last byte follows, whose completion proves that the bytes landed.
@@ -102,15 +109,25 @@ private:
         Held held;
     };
 
-    [[gnu::always_inline]] Work claim(bool signalled) {
-        ++posted_;
+    [[gnu::always_inline]] WorkId count_request() {
         --room_.sends;
         ++counters_.work_requests;
+        return ++posted_ << 1 | 1;
+    }
+
+    Work claim(bool signalled) {
+        const WorkId id = count_request();
         signalled = signalled || posted_ - signalled_ >= interval_ || room_.sends < room_.scarce;
         if (signalled) {
             signalled_ = posted_;
+            update_plain_room();
         }
-        return {posted_ << 1 | 1, signalled};
+        return {id, signalled};
+    }
+
+    void update_plain_room() {
+        plain_until_ = std::min(signalled_ + interval_ - 1,
+                                retired_ + depth_ - static_cast<std::uint32_t>(Urgency::data));
     }
 
     const Target& hold(Held held, std::uint64_t requests = 1) {
@@ -123,6 +140,7 @@ private:
     void release_through(std::uint64_t request, Flight fate) {
         room_.sends += static_cast<std::uint32_t>(request - retired_);
         retired_ = request;
+        update_plain_room();
         while (!waiting_.empty() && waiting_.front().request <= request) {
             if (Flight* flight = waiting_.front().held.flight) {
                 *flight = fate;
@@ -140,6 +158,7 @@ private:
     std::uint64_t posted_ = 0;
     std::uint64_t signalled_ = 0;
     std::uint64_t retired_ = 0;
+    std::uint64_t plain_until_ = 0;
     std::pmr::list<Waiting> waiting_;
     Target no_target_{};
 };

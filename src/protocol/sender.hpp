@@ -12,23 +12,25 @@ class Sender {
 public:
     Sender(Core<F>& core, Completions<F>& completions) : core_(core), completions_(completions) {}
 
-    /// The whole of a small send to a busy peer. False means that nothing happened.
+    /// The whole of a short send to a busy peer, when no completion is due. False means that nothing
+    /// happened.
     [[gnu::always_inline]] bool try_express(Session<F>& s, std::uint8_t tag, const Payload& payload) {
         Link<F>* link = s.express;
-        if (link == nullptr) [[unlikely]] {
+        if (link == nullptr || payload.size() > Payload::short_size) [[unlikely]] {
             return false;
         }
         OutRing<F>& ring = *link->out;
-        const std::size_t size = payload.size();
-        if (size > ring.writer.max_payload() || !ring.writer.has_room(size) ||
-            !link->queue.has_room(Urgency::data)) [[unlikely]] {
+        if (ring.writer.full() || (!link->queue.has_plain_room() && ring.registration != nullptr))
+            [[unlikely]] {
             return false;
         }
-        const std::uint64_t sequence = s.next_sequence++;
-        const auto run =
-            ring.writer.append(stamp(*link, wire::Kind::message, tag, sequence, size), sequence, payload);
         ++core_.counters.ring_sends;
-        post(*link, ring, run);
+        const std::uint64_t sequence = s.next_sequence++;
+        const auto run = ring.writer.template append<true>(
+            stamp(s, *link, wire::Kind::message, tag, sequence, payload.size()), sequence, payload);
+        if (ring.registration != nullptr) {
+            link->queue.write_plain(source_of(ring, run), ring.address + run.offset, ring.target);
+        }
         return true;
     }
 
@@ -75,6 +77,10 @@ public:
     /// Takes in the peer's latest credits, and frees what they cover.
     void refresh(Session<F>& s) {
         for (Link<F>* link : s.links) {
+            if (link->in && std::exchange(link->in->latest_noted, link->in->reader.end_sequence()) !=
+                                link->in->reader.end_sequence()) {
+                link->note(link->in->latest);
+            }
             if (const auto report = link->mailbox.read()) {
                 s.note_ack(report->ack - s.acked);
                 link->note_credits(report->credits - link->credits_returned);
@@ -157,7 +163,7 @@ public:
             }
             buffer = {pinned.data(), length, pinned.registration()};
         }
-        const wire::Header header = stamp(link, kind, tag, sequence, payload.size());
+        const wire::Header header = stamp(link.session, link, kind, tag, sequence, payload.size());
         std::memcpy(buffer.data, &header, sizeof header);
         payload.copy_to(buffer.data + sizeof header);
         trace(link, "queue", header);
@@ -171,9 +177,9 @@ public:
 
 private:
     /// Every record carries our latest credits.
-    [[gnu::always_inline]] static wire::Header stamp(Link<F>& link, wire::Kind kind, std::uint8_t tag,
-                                                     std::uint64_t sequence, std::size_t size) {
-        Session<F>& s = link.session;
+    [[gnu::always_inline]] static wire::Header stamp(Session<F>& s, Link<F>& link, wire::Kind kind,
+                                                     std::uint8_t tag, std::uint64_t sequence,
+                                                     std::size_t size) {
         s.reported = s.released;
         link.reposted_reported = link.reposted;
         return {static_cast<std::uint32_t>(sequence),
@@ -224,7 +230,7 @@ private:
             (ring.unposted.length == 0 && !link.queue.has_room(urgency))) {
             return false;
         }
-        const wire::Header header = stamp(link, kind, tag, s.next_sequence, payload.size());
+        const wire::Header header = stamp(s, link, kind, tag, s.next_sequence, payload.size());
         const auto run = ring.writer.append(header, s.next_sequence, payload);
         const std::uint32_t start = ring.unposted.length == 0 ? run.offset : ring.unposted.offset;
         ring.unposted = {start, run.offset + run.length - start};
@@ -247,16 +253,18 @@ private:
     }
 
     void post_appended(Session<F>& s) {
-        if (s.link != nullptr && s.link->out && s.link->out->unposted.length != 0) {
-            post(*s.link, *s.link->out, std::exchange(s.link->out->unposted, {}));
+        if (s.link == nullptr || !s.link->out) {
+            return;
+        }
+        OutRing<F>& ring = *s.link->out;
+        const auto run = std::exchange(ring.unposted, {});
+        if (run.length != 0 && ring.registration != nullptr) {
+            s.link->queue.write(source_of(ring, run), ring.address + run.offset, ring.target);
         }
     }
 
-    [[gnu::always_inline]] static void post(Link<F>& link, OutRing<F>& ring, RingWriter::Run run) {
-        if (ring.registration != nullptr) {
-            link.queue.write({ring.writer.base() + run.offset, run.length, ring.registration},
-                             ring.address + run.offset, ring.target);
-        }
+    static Buffer source_of(const OutRing<F>& ring, RingWriter::Run run) {
+        return {ring.writer.base() + run.offset, run.length, ring.registration};
     }
 
     static void drop_acknowledged(Session<F>& s) {

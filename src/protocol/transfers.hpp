@@ -253,17 +253,26 @@ private:
         }
     }
 
-    /// The link that would finish these bytes first, so rails share a transfer by speed.
-    static Link<F>* choose_link(const Session<F>& s, const TransferJob& job, std::uint32_t length) {
-        const auto finish_time = [&](const Link<F>* link) {
-            return static_cast<double>(link->transfer_bytes + length) / std::max(link->route.megabits, 1U);
+    /// The link that would finish the chunk first, unless that leaves a slower one idle that could finish it
+    /// before the transfer ends. With every link kept busy, rails share a transfer by speed.
+    static Link<F>* choose_link(const Session<F>& s, const TransferJob& job, const Chunk& chunk) {
+        const auto finish_time = [](const Link<F>* link, std::uint64_t bytes) {
+            return static_cast<double>(link->transfer_bytes + bytes) / std::max(link->route.megabits, 1U);
+        };
+        const auto usable = [&](const Link<F>* link) {
+            return link->may_post() && (job.transfer.length > first_chunk_size || link == s.link);
         };
         Link<F>* best = nullptr;
         for (Link<F>* link : s.links) {
-            const bool small_elsewhere = job.transfer.length <= first_chunk_size && link != s.link;
-            if (link->may_post() && !small_elsewhere &&
-                (best == nullptr || finish_time(link) < finish_time(best))) {
+            if (usable(link) &&
+                (best == nullptr || finish_time(link, chunk.length) < finish_time(best, chunk.length))) {
                 best = link;
+            }
+        }
+        for (Link<F>* link : s.links) {
+            if (usable(link) && link->transfer_bytes == 0 && best->transfer_bytes != 0 &&
+                finish_time(link, chunk.length) <= finish_time(best, job.transfer.length - chunk.offset)) {
+                return link;
             }
         }
         return best;
@@ -274,7 +283,7 @@ private:
         if (!is_get(job) && chunk.replayed && !s.losses_confirmed()) {
             return;
         }
-        Link<F>* link = choose_link(s, job, chunk.length);
+        Link<F>* link = choose_link(s, job, chunk);
         if (link == nullptr || !link->queue.has_room_for_transfer()) {
             return;
         }

@@ -36,10 +36,16 @@ public:
     }
 
     /// Either the message is on its way, or nothing has happened.
-    [[gnu::always_inline]] bool try_send(Peer& to, std::uint8_t tag, Bytes header, Bytes payload) {
+    bool try_send(Peer& to, std::uint8_t tag, Bytes header, Bytes payload) {
         Session<F>* s = Core<F>::session_if_any(to);
-        return s != nullptr && (paths_.sender.try_express(*s, tag, {header, payload}) ||
-                                paths_.sender.try_send(*s, tag, {header, payload}));
+        return try_express(to, tag, header, payload) ||
+               (s != nullptr && paths_.sender.try_send(*s, tag, {header, payload}));
+    }
+
+    /// The commonest case of `try_send`, for a host that counts instructions.
+    [[gnu::always_inline]] bool try_express(Peer& to, std::uint8_t tag, Bytes header, Bytes payload) {
+        Session<F>* s = Core<F>::session_if_any(to);
+        return s != nullptr && paths_.sender.try_express(*s, tag, {header, payload});
     }
 
     /// True: on its way, and `done` is not called. False: accepted, and `done` follows.
