@@ -8,8 +8,9 @@
 namespace ibring::mca {
 
 void publish(const Announcement& announcement) {
-    if (!series::put_value(static_cast<char>(announcement.kind) + announcement.host + '\0' +
-                           announcement.body)) {
+    const bool accepted = series::put_value(static_cast<char>(announcement.kind) + announcement.host + '\0' +
+                                            announcement.body);
+    if (!accepted && announcement.kind == Announcement::Kind::card) { // The other kinds are a courtesy.
         throw Error("", "the runtime (PMIx) did not accept this rank's address",
                     "start the job with the mpirun that belongs to this Open MPI");
     }

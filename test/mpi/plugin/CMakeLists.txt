@@ -3,7 +3,7 @@ ibring_mpi_program(ibring-lifecycle-test lifecycle.cpp)
 ibring_mpi_test(unloads BEDS ucx rxe PROGRAM ibring-lifecycle-test RUN --unloads)
 ibring_mpi_test(unloads_with_hooks BEDS ucx rxe PROGRAM ibring-lifecycle-test RUN --unloads
   SET cache=hooks EXPECT "each cache is hooks")
-ibring_mpi_test(tool_outlives_mpi BEDS ucx PROGRAM ibring-lifecycle-test RUN --tool-outlives-mpi)
+ibring_mpi_test(tool_precedes_mpi BEDS ucx PROGRAM ibring-lifecycle-test RUN --tool-precedes-mpi)
 ibring_mpi_test(tool_follows_mpi BEDS ucx PROGRAM ibring-lifecycle-test RUN --tool-follows-mpi)
 
 ibring_mpi_program(ibring-plugin-test protocol_choice.cpp)
@@ -38,8 +38,11 @@ add_test(NAME configure_without_headers
     -DGENERATOR=${CMAKE_GENERATOR} -P ${CMAKE_CURRENT_SOURCE_DIR}/WithoutHeaders.cmake)
 set_tests_properties(configure_without_headers PROPERTIES LABELS unit)
 
-# Only Open MPI 5 can be configured with C11 atomics. This makes its headers look as if it had been.
 if(TEST_MPI_VERSION VERSION_GREATER_EQUAL 5)
+  # Only another host can be left with the address from an earlier session.
+  ibring_mpi_test(later_sessions CORE BEDS hosts PROGRAM ibring-sessions-test REPORTS 6)
+
+  # Only Open MPI 5 can be configured with C11 atomics. This makes its headers look as if it had been.
   find_file(opal_config opal_config.h PATHS ${TEST_MPI_INCLUDE_DIRS} NO_DEFAULT_PATH NO_CACHE REQUIRED)
   file(READ ${opal_config} text)
   string(REGEX REPLACE "(#define OPAL_USE_(GCC_BUILTIN|ASM)_ATOMICS) 1" "\\1 0" text "${text}")

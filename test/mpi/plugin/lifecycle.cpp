@@ -77,15 +77,16 @@ private:
     MPI_T_pvar_handle handle_{};
 };
 
-void tool_outlives_mpi() {
-    const RingSends sends;
-    CHECK_THAT(sends.read(), ==, 0);
-    MPI_Init(nullptr, nullptr);
-    communicate();
-    const unsigned long long before_finalize = sends.read();
-    CHECK_THAT(before_finalize, >, 0);
+/// It must end first: Open MPI 4.1 crashes in an MPI_T_finalize that closes its BTLs, whichever they are.
+void tool_precedes_mpi() {
+    {
+        const RingSends sends;
+        CHECK_THAT(sends.read(), ==, 0);
+        MPI_Init(nullptr, nullptr);
+        communicate();
+        CHECK_THAT(sends.read(), >, 0);
+    }
     MPI_Finalize();
-    CHECK_THAT(sends.read(), >=, before_finalize);
 }
 
 /// The variable of the unloaded plugin must not be the one that is read.
@@ -102,8 +103,8 @@ int main(int argc, char** argv) {
     const std::string_view mode = argc == 2 ? argv[1] : "";
     if (mode == "--unloads") {
         unloads();
-    } else if (mode == "--tool-outlives-mpi") {
-        tool_outlives_mpi();
+    } else if (mode == "--tool-precedes-mpi") {
+        tool_precedes_mpi();
     } else if (mode == "--tool-follows-mpi") {
         tool_follows_mpi();
     } else {
