@@ -92,10 +92,10 @@ void require(bool holds, const Way& way, Side side, const Outcome& outcome) {
     }
 }
 
-void try_ways(std::size_t length, bool only_hooked) {
+void try_ways(std::size_t length, bool (*wanted)(const Way&)) {
     const Buffer plain(length);
     for (const Way& way : page_changes::ways()) {
-        if (only_hooked && way.kind != Kind::hooked) {
+        if (!wanted(way)) {
             continue;
         }
         for (const Side side : sides) {
@@ -127,11 +127,11 @@ int status_of(pid_t child, int options = 0) {
 } // namespace
 
 SCENARIO(changed_pages) {
-    try_ways(argument_or(one_chunk), false);
+    try_ways(argument_or(one_chunk), [](const Way&) { return true; });
 }
 
 SCENARIO(hooked_pages) {
-    try_ways(one_chunk, true);
+    try_ways(one_chunk, [](const Way& way) { return way.kind == Kind::hooked; });
 }
 
 // With invalidation off, each way must corrupt a transfer, or its test above proves nothing.
@@ -160,7 +160,8 @@ SCENARIO(foreign_hooks) {
     CHECK(set_handler != nullptr);
     CHECK(static_cast<std::int8_t>(
               set_handler(unmapped_event, 0, [](int, void*, void*) { ++events; }, nullptr)) == 0);
-    try_ways(one_chunk, false);
+    // UCX 1.13's hook itself breaks mremap to a fixed address.
+    try_ways(one_chunk, [](const Way& way) { return !way.name.starts_with("mremap"); });
     CHECK(events > 0);
 }
 
