@@ -84,7 +84,7 @@ private:
         progress_function = progress<Threading>;
     }
 
-    std::size_t pass() {
+    [[gnu::always_inline]] std::size_t pass() {
         if (failures.has_news()) [[unlikely]] {
             failures.act_on_news();
         }

@@ -62,7 +62,7 @@ public:
     void start(Peer& to, Atomic& atomic);
 
     /// One bounded pass. Returns how many things happened. Throws Error only for a fault of the whole rank.
-    std::size_t progress();
+    [[gnu::always_inline]] inline std::size_t progress();
 
     /// The host knows that the peer is dead: its operations end, and `Host::peer_failed` is not called.
     void abandon(Peer& peer);
@@ -75,7 +75,7 @@ private:
     using State = typename Session<F>::State;
 
     /// While rings deliver, the rest is looked at on one pass in this many.
-    static constexpr unsigned ring_streak = 8;
+    static constexpr unsigned ring_streak = 16;
     static constexpr unsigned passes_per_clock_read = 32;
     static constexpr std::size_t sessions_per_pass = 16;
     static constexpr std::size_t callbacks_per_pass = 64;
@@ -93,7 +93,7 @@ private:
     Timers<F> timers_;
     Farewell<F> farewell_;
     unsigned passes_under_way_ = 0;
-    unsigned ring_passes_ = 0;
+    unsigned ring_passes_left_ = ring_streak;
     unsigned full_passes_ = 0;
 };
 
@@ -184,7 +184,7 @@ void Transport<F>::begin_leaving() {
 }
 
 template <Fabric F>
-std::size_t Transport<F>::progress() {
+inline std::size_t Transport<F>::progress() {
     struct Pass {
         unsigned& count;
         ~Pass() { --count; }
@@ -192,7 +192,7 @@ std::size_t Transport<F>::progress() {
 
     // A record that has landed reaches its receiver with no poll of a completion queue before or after.
     const std::size_t delivered = inbound_.poll_rings();
-    if (delivered != 0 && core_.busy.empty() && ++ring_passes_ % ring_streak != 0) {
+    if (delivered != 0 && core_.busy.empty() && --ring_passes_left_ != 0) {
         return delivered;
     }
     return delivered + progress_beyond_rings();
@@ -200,6 +200,7 @@ std::size_t Transport<F>::progress() {
 
 template <Fabric F>
 [[gnu::noinline]] std::size_t Transport<F>::progress_beyond_rings() {
+    ring_passes_left_ = ring_streak;
     std::size_t count = core_.fabric.has_events() ? connections_.handle_events() : 0;
     for (Rail rail = 0; rail < core_.capabilities.rails; ++rail) {
         // A fabric without a thread of its own finds new links while it polls.

@@ -161,8 +161,7 @@ private:
                 event.event == RDMA_CM_EVENT_DISCONNECTED
                     ? "the connection was closed"
                     : fmt::format("rdma_cm reports {}, status {}", rdma_event_str(event.event), event.status);
-            report_loss(attempt.link, cause);
-            handshakes_.fail(attempt.link, cause);
+            lose(attempt.link, cause);
         }
     }
 

@@ -34,6 +34,11 @@ void Connector::obey(const Order& order) {
     }
 }
 
+void Connector::lose(LinkId link, const std::string& cause) {
+    report_loss(link, cause);
+    handshakes_.fail(link, cause);
+}
+
 std::optional<Time> Connector::tick() {
     const auto next = handshakes_.tick();
     return next ? std::optional(*next - now()) : std::nullopt;
@@ -42,7 +47,8 @@ std::optional<Time> Connector::tick() {
 End Connector::open(const Attempt& attempt) {
     const LocalPort& local = port_of(attempt);
     const Terms terms = local.terms();
-    auto link = std::make_unique<Link>(attempt.link, local.create_queue_pair(attempt.link));
+    auto link =
+        std::make_unique<Link>(attempt.link, local.create_queue_pair(attempt.link), local.extended_posts);
     const End end{link->queue_pair->qp_num, terms};
     opening_[attempt.link] = std::move(link);
     return end;

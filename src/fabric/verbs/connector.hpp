@@ -21,6 +21,8 @@ public:
     explicit Connector(const Services& services);
 
     void obey(const Order& order);
+    /// The link has broken, whether or not its handshake is finished.
+    void lose(LinkId link, const std::string& cause);
     /// Returns how long until it should be called again, if at all.
     std::optional<Time> tick();
 
@@ -46,12 +48,14 @@ protected:
     [[nodiscard]] LocalPort& port_of(const Attempt& attempt) const;
     /// For the initiator's greeting, where links have their own receive queues.
     static void post_empty_receive(const LocalPort& port, ibv_qp* queue_pair);
-    void report_loss(LinkId link, std::string cause);
 
     Services services_;
     Handshakes handshakes_;
     /// Links that are not yet joined.
     std::unordered_map<LinkId, std::unique_ptr<Link>> opening_;
+
+private:
+    void report_loss(LinkId link, std::string cause);
 };
 
 // Both complete `address` with where they listen, and throw Error.

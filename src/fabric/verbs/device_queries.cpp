@@ -6,6 +6,12 @@
 namespace ibring::verbs {
 
 Context open_device(const std::string& name) {
+    // A kernel that copies pinned pages at fork() needs nothing. On an older one the parent's next write
+    // would move it to a page that the device does not see, so the child must go without. This has to come
+    // before any device is opened.
+    if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) {
+        ibv_fork_init();
+    }
     int count = 0;
     const Owned<ibv_device*, ibv_free_device_list> list(ibv_get_device_list(&count));
     for (int i = 0; list && i < count; ++i) {

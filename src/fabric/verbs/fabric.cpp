@@ -37,7 +37,12 @@ Capabilities capabilities_of(const Hardware& hardware) {
 VerbsFabric::VerbsFabric(const Discovery& discovery, const Settings& settings, Log log, PeerId self)
     : log_(std::move(log)), hardware_(discovery, settings), registrar_(hardware_),
       address_(describe(discovery, host_identity())), capabilities_(capabilities_of(hardware_)) {
-    prepare_for_fork(log_);
+    if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) {
+        log_.warn(Error("",
+                        "another library has already registered memory, so on this kernel fork() or system() "
+                        "may corrupt messages",
+                        "set RDMAV_FORK_SAFE=1 in the job's environment, or use Linux 5.13 or later"));
+    }
     for (Rail rail = 0; rail < hardware_.rails.size(); ++rail) {
         inboxes_[rail].queue = hardware_.rails[rail].completions.get();
     }

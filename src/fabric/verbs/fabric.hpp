@@ -54,8 +54,7 @@ public:
 
     [[gnu::always_inline]] void write(Link& link, Buffer buffer, std::uint64_t address, const Target& target,
                                       Work work) {
-        link.request.wr.rdma = {address, target.key};
-        check(link, link.post(IBV_WR_RDMA_WRITE, buffer, work, true));
+        check(link, link.write(buffer, address, target.key, work));
     }
 
     void read(Link& link, Buffer buffer, std::uint64_t address, const Target& target, Work work) {

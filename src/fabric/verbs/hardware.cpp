@@ -21,6 +21,23 @@ std::uint32_t at_most(std::size_t wanted, std::uint32_t limit) {
     return static_cast<std::uint32_t>(std::min<std::size_t>(wanted, limit));
 }
 
+/// Null where the provider lacks the extended post interface, or cannot offer it in this shape.
+ibv_qp* create_extended(const Adapter& adapter, const ibv_qp_init_attr& shape) {
+    constexpr std::uint64_t transfers =
+        IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ;
+    constexpr std::uint64_t atomics = IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+    ibv_qp_init_attr_ex wanted{.qp_context = shape.qp_context,
+                               .send_cq = shape.send_cq,
+                               .recv_cq = shape.recv_cq,
+                               .srq = shape.srq,
+                               .cap = shape.cap,
+                               .qp_type = shape.qp_type,
+                               .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+                               .pd = adapter.domain.get(),
+                               .send_ops_flags = transfers | (adapter.capabilities.atomics ? atomics : 0)};
+    return ibv_create_qp_ex(adapter.context.get(), &wanted);
+}
+
 } // namespace
 
 Adapter::Adapter(const Device& device, const Settings& settings)
@@ -59,6 +76,7 @@ LocalPort::LocalPort(Adapter& owner, Port facts, const Settings& settings, bool 
     created<QueuePair>(create_with_most_inline(adapter.domain.get(), shape).release(), port.name,
                        "make a queue pair");
     max_inline = shape.cap.max_inline_data;
+    extended_posts = QueuePair(create_extended(adapter, queue_pair_shape())) != nullptr;
 }
 
 ibv_qp_init_attr LocalPort::queue_pair_shape() const {
@@ -74,7 +92,9 @@ QueuePair LocalPort::create_queue_pair(LinkId link) const {
     ibv_qp_init_attr shape = queue_pair_shape();
     shape.qp_context = reinterpret_cast<void*>(std::uintptr_t{link});
     const std::lock_guard lock(numbering);
-    return created<QueuePair>(ibv_create_qp(adapter.domain.get(), &shape), port.name, "make a queue pair");
+    ibv_qp* made =
+        extended_posts ? create_extended(adapter, shape) : ibv_create_qp(adapter.domain.get(), &shape);
+    return created<QueuePair>(made, port.name, "make a queue pair");
 }
 
 bool LocalPort::is_active() const {

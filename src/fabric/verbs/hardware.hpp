@@ -47,6 +47,7 @@ public:
     std::uint32_t completion_capacity;
     std::uint32_t send_depth;
     std::uint32_t max_inline;
+    bool extended_posts = false;
     /// Keeps a queue pair's number from being reused before its last completions have been taken.
     mutable std::mutex numbering;
 

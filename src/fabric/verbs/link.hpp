@@ -7,9 +7,35 @@
 namespace ibring::verbs {
 
 struct Link {
-    Link(LinkId link, QueuePair made) : queue_pair(std::move(made)), id(link) { request.sg_list = &piece; }
+    /// ibv_qp_to_qp_ex reads past the queue pairs of some providers, so it is told and not asked.
+    Link(LinkId link, QueuePair made, bool is_extended)
+        : queue_pair(std::move(made)), extended(is_extended ? ibv_qp_to_qp_ex(queue_pair.get()) : nullptr),
+          id(link) {
+        request.sg_list = &piece;
+    }
     Link(const Link&) = delete;
     Link& operator=(const Link&) = delete;
+
+    /// Returns 0 or an errno value. The extended interface builds an inline write in the queue itself.
+    [[gnu::always_inline]] int write(Buffer buffer, std::uint64_t address, std::uint32_t key, Work work) {
+        ibv_qp_ex* const queue = extended;
+        if (queue == nullptr || buffer.length - 1 >= max_inline) {
+            return write_by_request(buffer.data, buffer.length, buffer.registration, address, key, work);
+        }
+        queue->wr_id = work.id;
+        queue->wr_flags = IBV_SEND_INLINE | (work.signalled ? IBV_SEND_SIGNALED : 0);
+        ibv_wr_start(queue);
+        ibv_wr_rdma_write(queue, key, address);
+        ibv_wr_set_inline_data(queue, buffer.data, buffer.length);
+        return ibv_wr_complete(queue);
+    }
+
+    [[gnu::noinline]] int write_by_request(std::byte* data, std::uint32_t length,
+                                           const Registration* registration, std::uint64_t address,
+                                           std::uint32_t key, Work work) {
+        request.wr.rdma = {address, key};
+        return post(IBV_WR_RDMA_WRITE, {data, length, registration}, work, true);
+    }
 
     /// Posts `request`, whose remote fields the caller has set. Returns 0 or an errno value.
     [[gnu::always_inline]] int post(ibv_wr_opcode opcode, Buffer buffer, Work work, bool may_inline) {
@@ -33,6 +59,7 @@ struct Link {
     [[nodiscard]] ibv_qp* receiver() const { return twin ? twin.get() : queue_pair.get(); }
 
     QueuePair queue_pair;
+    ibv_qp_ex* extended; ///< Null where the provider has no such interface.
     std::uint32_t max_inline = 0;
     Route route;
     ibv_sge piece{};

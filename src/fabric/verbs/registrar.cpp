@@ -91,15 +91,4 @@ RailSet VerbsRegistrar::rails_on(const Adapter& adapter, RailSet rails) const {
     return found & rails;
 }
 
-void prepare_for_fork(const Log& log) {
-    // A kernel that copies pinned pages for the child needs nothing. On an older one, the parent's next
-    // write would move it to a page that the device does not see, so the child must go without them.
-    if (ibv_is_fork_initialized() == IBV_FORK_DISABLED && ibv_fork_init() != 0) {
-        log.warn(Error("",
-                       "another library has already registered memory, so on this kernel fork() or system() "
-                       "may corrupt messages",
-                       "set RDMAV_FORK_SAFE=1 in the job's environment, or use Linux 5.13 or later"));
-    }
-}
-
 } // namespace ibring::verbs

@@ -29,7 +29,4 @@ private:
     Hardware& hardware_;
 };
 
-/// Keeps registered pages with the parent across fork(). Must precede the process's first registration.
-void prepare_for_fork(const Log& log);
-
 } // namespace ibring::verbs

@@ -133,8 +133,7 @@ void Service::handle(Adapter& adapter, const ibv_async_event& event) {
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
-        services_.handover.notify(
-            {.event = {.kind = Event::Kind::link_failed, .link = link_of(event), .cause = cause}});
+        connector_->lose(link_of(event), cause);
         break;
     case IBV_EVENT_QP_LAST_WQE_REACHED:
         adapter.reports_last_receive = true;
