@@ -11,3 +11,7 @@ target_compile_options(ibring-sim PRIVATE -O0)
 add_dependencies(sim-tests ibring-sim)
 add_test(NAME sim.seeds COMMAND ibring-sim --seeds 500)
 set_tests_properties(sim.seeds PROPERTIES LABELS sim TIMEOUT 300)
+
+ibring_test(sim.protocol LABEL sim LIBRARIES ibring_sim
+  SOURCES tests/fabric_test.cpp tests/messages_test.cpp tests/transfers_test.cpp)
+ibring_test(sim.threads LABEL sim LIBRARIES ibring_sim SOURCES tests/threads_test.cpp)

@@ -85,6 +85,7 @@ Overlap measure_overlap(std::size_t length, std::size_t pipeline_depth) {
     ProcessSpec spec;
     spec.settings.pipeline_depth = pipeline_depth;
     Model model;
+    model.timing.registration = {};
     model.timing.pin_megabits = spec.ports[0].megabits;
     model.timing.unpin_megabits = 20 * spec.ports[0].megabits;
     Job job(2, spec, model);

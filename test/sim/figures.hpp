@@ -28,7 +28,8 @@ struct Overlap {
         return static_cast<double>(reused.count()) / static_cast<double>(fresh.count());
     }
 };
-/// One get, from the owner's offer to the reader's completion. Both ends pin memory only as fast as the wire.
+/// One get, from the owner's offer to the reader's completion. Both ends pin memory only as fast as the wire,
+/// and spend a twentieth of that again on unpinning it.
 Overlap measure_overlap(std::size_t length, std::size_t pipeline_depth);
 
 } // namespace ibring::sim

@@ -56,7 +56,7 @@ void Impostor::append_to_ring(const wire::Header& header, Bytes payload) {
     OutRing<SimFabric>* out = ring();
     if (out != nullptr && header.length == payload.size() && payload.size() <= out->writer.max_payload() &&
         out->writer.has_room(payload.size())) {
-        const auto run = out->writer.append(header, header.sequence, {payload});
+        const auto run = out->writer.append(header, header.sequence, Payload{payload, {}});
         write_to_ring(run.offset, {out->writer.base() + run.offset, run.length});
     }
 }

@@ -17,7 +17,7 @@ class Pages {
 public:
     Pages(std::size_t length, std::byte fill)
         : length_(length), memory_(static_cast<std::byte*>(
-                               std::aligned_alloc(page_size, (length / page_size + 1) * page_size))) {
+                               std::aligned_alloc(small_page, (length / small_page + 1) * small_page))) {
         std::memset(memory_.get(), std::to_integer<int>(fill), length);
     }
 

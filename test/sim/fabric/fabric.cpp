@@ -155,8 +155,10 @@ void SimFabric::post_shared_receives(Rail rail, std::span<const Receive> receive
         state.shared_receives.pop_front();
         state.completions.back().visible = {};
     }
-    for (QueuePair* sender : std::exchange(state.starved, {})) {
-        sender->resume();
+    // Far more senders try again than can succeed, but not thousands for each buffer.
+    for (std::size_t tries = 64 * receives.size(); tries > 0 && !state.starved.empty(); --tries) {
+        state.starved.front()->resume();
+        state.starved.pop_front();
     }
 }
 

@@ -29,7 +29,7 @@ struct RailState {
     unsigned outages = 0;
     Time wire_free{}; ///< When the port has sent all that it was given.
     std::deque<PostedReceive> shared_receives;
-    std::vector<QueuePair*> starved; ///< Peers' senders that found no shared receive.
+    std::deque<QueuePair*> starved; ///< Peers' senders that found no shared receive.
     /// Sends that a software fabric keeps for want of a receive. They outlive their link.
     std::deque<std::pair<QueuePair*, std::vector<std::byte>>> unmatched;
     std::deque<QueuedCompletion> completions;

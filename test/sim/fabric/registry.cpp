@@ -1,5 +1,6 @@
 #include "sim/fabric/registry.hpp"
 
+#include "memory/address_range.hpp"
 #include "sim/fabric/check.hpp"
 #include "sim/fabric/node.hpp"
 
@@ -12,7 +13,7 @@ namespace ibring::sim {
 namespace {
 
 std::size_t page_span(std::uint64_t address, std::size_t length) {
-    return (address % page_size + length + page_size - 1) / page_size * page_size;
+    return (address % page_size() + length + page_size() - 1) / page_size() * page_size();
 }
 
 } // namespace
@@ -31,7 +32,7 @@ int Registry::allocate(std::size_t length, Access access, RailSet rails, Registr
         return ENOMEM;
     }
     const std::size_t span = page_span(0, length);
-    std::shared_ptr<std::byte> block(static_cast<std::byte*>(std::aligned_alloc(page_size, span)),
+    std::shared_ptr<std::byte> block(static_cast<std::byte*>(std::aligned_alloc(page_size(), span)),
                                      [](std::byte* memory) { std::free(memory); });
     std::memset(block.get(), 0, span);
     add(block.get(), length, access, rails, out);

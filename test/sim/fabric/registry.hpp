@@ -12,7 +12,8 @@ namespace ibring::sim {
 
 class Node;
 
-inline constexpr std::size_t page_size = 4096;
+/// Workloads lay out their buffers in these, whatever size the kernel uses.
+inline constexpr std::size_t small_page = 4096;
 
 class Registry final : public Registrar {
 public:

@@ -29,19 +29,23 @@ public:
 private:
     /// What the fabric's thread does, whatever the process is busy with.
     void drive(const std::function<void()>& step) {
-        if (!node_.alive) {
+        if (node_.alive) {
+            step();
+            tick_at(now() + 1ms); // Not after every step: a tick visits every unfinished attempt.
+        }
+    }
+
+    void tick_at(Time due) {
+        if (due >= next_tick_) {
             return;
         }
-        step();
-        if (const auto due = handshakes_.tick(); due && *due < next_tick_) {
-            next_tick_ = *due;
-            network_.clock.at(*due, [this] {
-                if (next_tick_ <= now()) {
-                    next_tick_ = Time::max();
-                    drive([] {});
-                }
-            });
-        }
+        next_tick_ = due;
+        network_.clock.at(due, [this, due] {
+            if (next_tick_ == due && node_.alive) {
+                next_tick_ = Time::max();
+                tick_at(handshakes_.tick().value_or(Time::max()));
+            }
+        });
     }
 
     End open(const Attempt& attempt) override {

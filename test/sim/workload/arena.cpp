@@ -14,7 +14,8 @@ std::span<std::byte> Arena::acquire(std::size_t length) {
     const auto slot = static_cast<std::size_t>(std::ranges::find(taken_, false) - taken_.begin());
     check(slot);
     taken_.at(slot) = true;
-    const std::size_t offset = process_.node.network.random.pick({1, page_size, page_size, page_size + 77});
+    const std::size_t offset =
+        process_.node.network.random.pick({1, small_page, small_page, small_page + 77});
     return pages_.bytes().subspan(slot * slot_size + offset, length);
 }
 

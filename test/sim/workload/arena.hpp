@@ -23,7 +23,7 @@ public:
     void check() const;
 
 private:
-    static constexpr std::size_t slot_size = longest + 2 * page_size;
+    static constexpr std::size_t slot_size = longest + 2 * small_page;
     static constexpr std::byte unused{0xee};
 
     void check(std::size_t slot) const;

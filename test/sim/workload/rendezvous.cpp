@@ -27,7 +27,7 @@ void Application::offer_buffer(PeerId to) {
     if (offers_.size() == Arena::slots / 2 || !arena_.has_room()) {
         return send(to, random_payload());
     }
-    const std::size_t length = random_.one_in(2) ? random_.pick({page_size, 5 * page_size, Arena::longest})
+    const std::size_t length = random_.one_in(2) ? random_.pick({small_page, 5 * small_page, Arena::longest})
                                                  : 1 + random_.below(Arena::longest);
     const bool gets = !random_.one_in(3);
     auto offer = std::make_shared<Offer>(Offer{gets ? Transfer::Direction::get : Transfer::Direction::put,

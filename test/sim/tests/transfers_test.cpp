@@ -1,0 +1,281 @@
+// The pipeline, its fallbacks and its rails; failures; and the figures that the docs quote.
+#include "sim/cluster/job.hpp"
+#include "sim/figures.hpp"
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+
+namespace ibring::sim {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+constexpr auto get = Transfer::Direction::get;
+constexpr auto put = Transfer::Direction::put;
+constexpr std::size_t chunk = 64 * kib;
+
+ProcessSpec spec_with(std::vector<Port> ports = {Port{}}) {
+    ProcessSpec spec{.ports = std::move(ports)};
+    spec.settings.chunk_size = chunk;
+    spec.settings.pipeline_depth = 3;
+    return spec;
+}
+
+const ProcessSpec two_rails = spec_with({{0}, {1}});
+
+/// A transfer that rank 0 makes with a buffer of rank 1's.
+struct Move {
+    Move(Job& its_job, Transfer::Direction direction, std::size_t length)
+        : job(its_job), local(job.buffer(length, {})), remote(job.buffer(length, {})) {
+        const auto source = direction == get ? remote : local;
+        for (std::size_t offset = 0; offset < length; offset += small_page) {
+            std::ranges::copy(noise(std::min(small_page, length - offset), offset / 61), &source[offset]);
+        }
+        region = job[1].transport().offer(
+            remote.data(), length, direction == get ? RegionUse::source : RegionUse::put_target, nullptr);
+        transfer = &job.start(0, 1, direction, local, region->handle);
+    }
+
+    bool succeeds(Time limit = 1s) {
+        return job.wait(*transfer, limit) == Status::ok && same_bytes(local, remote);
+    }
+    void run_until_bytes_move() {
+        ASSERT_TRUE(job.cluster.run_until([&] { return job[0].counters.rail0_bytes > 0; }));
+        ASSERT_FALSE(transfer->outcome);
+    }
+
+    Job& job;
+    std::span<std::byte> local;
+    std::span<std::byte> remote;
+    Region* region;
+    Awaited<Transfer>* transfer;
+};
+
+TEST(Pipeline, EachSidePinsSeveralChunksAndNeverMoreThanItsDepth) {
+    Job job(2, spec_with());
+    job.stream(0, 1, 1);
+    const std::array idle{job[0].node.registry.count(), job[1].node.registry.count()};
+    std::array<std::size_t, 2> most{};
+    job[0].on_pass = job[1].on_pass = [&] {
+        for (PeerId rank = 0; rank < 2; ++rank) {
+            most[rank] = std::max(most[rank], job[rank].node.registry.count() - idle[rank]);
+        }
+        return false;
+    };
+    EXPECT_TRUE(Move(job, get, 32 * chunk).succeeds());
+    for (PeerId rank = 0; rank < 2; ++rank) {
+        EXPECT_THAT(most[rank], AllOf(testing::Ge(2), testing::Le(3)));
+        EXPECT_EQ(job[rank].counters.pipeline_chunks, 32);
+    }
+}
+
+TEST(Pipeline, RegisteringHidesBehindTheWire) {
+    EXPECT_GE(measure_overlap(64 * mib, Settings{}.pipeline_depth).bandwidth_ratio(), 0.9);
+    EXPECT_LE(measure_overlap(8 * mib, 1).bandwidth_ratio(), 0.5);
+}
+
+TEST(Pipeline, WhatEitherSideCannotPinIsCopied) {
+    for (const auto direction : {get, put}) {
+        for (PeerId unable = 0; unable < 2; ++unable) {
+            Job job(2, spec_with());
+            job[unable].node.registry.refuses_user_memory = true;
+            EXPECT_TRUE(Move(job, direction, 4 * chunk + 1).succeeds());
+            EXPECT_GE(job[0].counters.copied_chunks + job[1].counters.copied_chunks, 5);
+            EXPECT_EQ(job[0].counters.rail0_bytes, 0);
+        }
+    }
+}
+
+// The fabric aborts on a longer request.
+TEST(Pipeline, ATransferSplitsAtTheLargestMessage) {
+    for (const auto direction : {get, put}) {
+        Job job(2, {}, {.device = {.max_transfer = 5000}});
+        EXPECT_TRUE(Move(job, direction, 100'001).succeeds());
+        EXPECT_EQ(job[0].counters.rail0_bytes, 100'001);
+    }
+}
+
+TEST(Handles, ARangeThatWasNotOfferedIsRefused) {
+    Job job(3);
+    const auto memory = job.buffer(2 * small_page, std::byte{7});
+    const auto local = job.buffer(small_page, {});
+    const auto offer = [&](const Peer* to) {
+        return job[1].transport().offer(memory.data(), small_page, RegionUse::source, to);
+    };
+    const auto keyless = [](const Region* region) {
+        Handle handle = region->handle;
+        handle.pinned_length = 0; // So the owner is asked, instead of its device.
+        return handle;
+    };
+    const auto attempt = [&](Transfer::Direction direction, const Handle& handle) {
+        return job.wait(job.start(0, 1, direction, local, handle));
+    };
+    Region* region = offer(nullptr);
+    Handle shorter = region->handle;
+    shorter.length = shorter.pinned_length = small_page - 1;
+    Handle shifted = keyless(region);
+    shifted.base += 1;
+    Handle insane = region->handle;
+    insane.pinned_length = insane.length + 1;
+    const Handle honest = keyless(region);
+
+    EXPECT_EQ(attempt(get, shorter), Status::refused);
+    EXPECT_EQ(attempt(get, shifted), Status::refused);
+    EXPECT_EQ(attempt(get, insane), Status::refused);
+    EXPECT_EQ(attempt(put, honest), Status::refused);
+    EXPECT_EQ(attempt(get, keyless(offer(&job[1].peer(2)))), Status::refused);
+    EXPECT_EQ(job.wait(job.start(0, 1, {.value = 1}, honest)), Status::refused);
+    EXPECT_EQ(std::ranges::count(local, std::byte{7}), 0);
+    EXPECT_EQ(std::ranges::count(memory, std::byte{7}), memory.size());
+
+    EXPECT_EQ(attempt(get, honest), Status::ok);
+    job[1].transport().withdraw(region);
+    EXPECT_EQ(attempt(get, honest), Status::refused);
+    EXPECT_EQ(job[0].warnings.size(), 7);
+}
+
+// A fresh get favours the faster rail a little: some of its few chunks are always waiting to be pinned.
+TEST(Rails, ShareATransferBySpeed) {
+    constexpr std::size_t length = 32 * mib;
+    for (const auto direction : {get, put}) {
+        for (const std::uint32_t slower : {100'000, 50'000, 25'000}) {
+            Job job(2, {.ports = {{0, 100'000}, {1, slower}}});
+            EXPECT_TRUE(Move(job, direction, length).succeeds());
+            const Counters& counters = job[0].counters;
+            EXPECT_EQ(counters.rail0_bytes + counters.rail1_bytes, length);
+            EXPECT_NEAR(static_cast<double>(counters.rail0_bytes) / length, 100'000.0 / (100'000 + slower),
+                        0.07);
+        }
+    }
+}
+
+TEST(Failover, ACutRailLosesNothingWarnsOnceAndIsUsedAgain) {
+    for (const auto direction : {get, put}) {
+        Job job(2, two_rails, {roce});
+        job.stream(0, 1, 30);
+        Move move(job, direction, 2 * mib);
+        move.run_until_bytes_move();
+        job[1].node.cut(0, 10s, true);
+        for (int message = 0; message < 20; ++message) {
+            job.send(0, 1);
+        }
+        EXPECT_TRUE(move.succeeds(2s));
+        job.deliver_all();
+        EXPECT_GT(job[0].counters.replayed_chunks, 0);
+        EXPECT_GE(job[0].counters.replayed_records, 20);
+
+        job.cluster.run_for(15s);
+        ASSERT_EQ(job[0].warnings.size(), 1);
+        EXPECT_THAT(job[0].warnings[0].what(), AllOf(HasSubstr("sim0:1"), HasSubstr("nothing was lost")));
+        const std::uint64_t before = job[0].counters.rail0_bytes;
+        for (int round = 0; round < 10; ++round) {
+            EXPECT_TRUE(Move(job, direction, 4 * chunk).succeeds());
+            job.cluster.run_for(100ms);
+        }
+        EXPECT_GT(job[0].counters.rail0_bytes, before);
+    }
+}
+
+TEST(Failover, OneRailWaitsOutAnOutage) {
+    Job job(2, spec_with());
+    Move move(job, get, 2 * mib);
+    move.run_until_bytes_move();
+    job[0].node.cut(0, 20s, false);
+    EXPECT_TRUE(move.succeeds(25s));
+    EXPECT_GT(job[0].counters.link_failures, 0);
+}
+
+TEST(Failover, AnAtomicWhoseAnswerIsLostIsReportedAndNotRepeated) {
+    Job job(2);
+    const auto word = job.buffer(8, {});
+    const Region* window = job[1].transport().offer(word.data(), 8, RegionUse::window, nullptr);
+    const auto& atomic = job.start(0, 1, {.value = 1}, window->handle);
+    ASSERT_TRUE(job.cluster.run_until([&] { return word[0] == std::byte{1}; }));
+    job[0].node.cut(0, 1s, true);
+    EXPECT_EQ(job.wait(atomic), Status::unknown);
+    job.cluster.run_for(10s);
+    EXPECT_EQ(word[0], std::byte{1});
+}
+
+TEST(Failover, ALinkThatCannotGetBuffersIsTriedAgain) {
+    ProcessSpec spec;
+    spec.settings.receive_buffers_min = 2;
+    Job job(3, spec, {iwarp});
+    job.stream(1, 0, 1);
+    job.cluster.network.model.mischief.failed_registrations = 1;
+    job.send(2, 0);
+    job.cluster.run_for(2s);
+    ASSERT_EQ(job.undelivered(), 1);
+    ASSERT_EQ(job[0].warnings.size(), 1);
+    EXPECT_THAT(job[0].warnings[0].what(), HasSubstr("ulimit -l"));
+    job.cluster.network.model.mischief.failed_registrations = 0;
+    job.deliver_all(5s);
+}
+
+TEST(DeadPeer, IsNamedOnceWithinTheDeadlineAndEveryOperationEnds) {
+    Job job(2, spec_with());
+    std::vector<std::string> errors;
+    job[0].on_peer_failed = [&](Peer&, const Error& error) { errors.emplace_back(error.what()); };
+    Move move(job, get, 2 * mib);
+    move.run_until_bytes_move();
+    job[1].kill();
+    job.cluster.run_for(1ms);
+    const Awaited<Message>* last = nullptr;
+    for (int message = 0; message < 100; ++message) {
+        last = &job.send(0, 1);
+    }
+    EXPECT_EQ(job.wait(*move.transfer, std::chrono::seconds(job[0].settings.peer_timeout + 2)),
+              Status::peer_failed);
+    EXPECT_EQ(job.wait(*last), Status::peer_failed);
+    EXPECT_EQ(job.wait(job.send(0, 1)), Status::peer_failed);
+    EXPECT_THAT(errors, testing::ElementsAre(AllOf(HasSubstr("sim0:1"), HasSubstr("rank 1 on node1 (far0:1)"),
+                                                   HasSubstr("retries were exhausted"),
+                                                   HasSubstr("btl_ibring_peer_timeout"))));
+}
+
+TEST(DeadPeer, IsFoundEvenIfItOpenedAnIwarpLinkAndNeverSpoke) {
+    Device silent = iwarp;
+    silent.reports_disconnects = false;
+    Job job(2, {}, {silent});
+    job[0].on_peer_failed = [](Peer&, const Error&) {};
+    job.send(1, 0);
+    job[1].pause(1s);
+    job.cluster.run_for(1ms);
+    ASSERT_EQ(job[0].counters.connections, 1);
+    job[1].kill();
+    EXPECT_EQ(job.wait(job.send(0, 1), std::chrono::seconds(job[0].settings.peer_timeout + 2)),
+              Status::peer_failed);
+}
+
+// By default a process aborts when it gives up a peer.
+TEST(DeadPeer, IsNotOneThatOnlyComputes) {
+    for (const Device& device : {roce, iwarp, shared_memory}) {
+        Job job(2, {}, {device});
+        job.send(1, 0);
+        job[1].pause(100s);
+        job.cluster.run_for(1ms);
+        for (int message = 0; message < 100; ++message) {
+            job.send(0, 1);
+        }
+        job.deliver_all(110s);
+    }
+}
+
+TEST(Scale, OneRankAmongAHundredThousand) {
+    const SparseJob job = measure_sparse_job(100'000, 26);
+    EXPECT_LT(job.pinned_peak, 4 * mib);
+    EXPECT_LT(job.heap_per_silent_peer, 64);
+    EXPECT_GE(job.heap_per_silent_peer, sizeof(Peer));
+}
+
+TEST(Scale, OneRankTalkingToThousandsPinsLittleAndIdlesAsCheaply) {
+    const DenseJob few = measure_dense_job(10);
+    const DenseJob many = measure_dense_job(4096);
+    EXPECT_LT(many.pinned_peak, 16 * mib);
+    EXPECT_NEAR(many.fabric_calls_per_idle_pass, few.fabric_calls_per_idle_pass, 0.25);
+}
+
+} // namespace
+} // namespace ibring::sim
