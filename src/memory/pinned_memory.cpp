@@ -28,7 +28,7 @@ public:
     ~Parts() {
         // The program may still read what it never freed.
         for (auto& [end, block] : blocks_) {
-            static_cast<void>(block.pages.release());
+            [[maybe_unused]] const std::byte* const left_mapped = block.pages.release();
         }
     }
 

@@ -153,7 +153,8 @@ void shared_memory_removed(const Steps& steps) {
     const Island alias(steps.length);
     must(mmap(island.data(), steps.length, read_write, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
          island.data());
-    move(island.bytes().first(0), alias.bytes());
+    must(syscall(SYS_mremap, island.data(), 0UL, steps.length, MREMAP_MAYMOVE | MREMAP_FIXED, alias.data()) !=
+         -1);
     steps.before(island.bytes());
     advise<MADV_REMOVE>(alias.bytes());
     steps.after(island.bytes());
