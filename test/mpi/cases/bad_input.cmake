@@ -28,9 +28,13 @@ ibring_mpi_test(memlock_too_low BEDS rxe FAILS RUN all_to_all MEMLOCK 32
 ibring_mpi_test(wire_version BEDS ucx rxe FAILS RUN all_to_all
   LAST_RANK_SET inject=wire_version
   SAYS "error.*version")
-ibring_mpi_test(failed_completion CORE BEDS rxe siw FAILS RUN large_sizes
+ibring_mpi_test(failed_completion CORE BEDS rxe FAILS RUN large_sizes
   SET inject=bad_key
-  SAYS "error.*(rxe|siw)0")
+  SAYS "error.*rxe0.*remote access error")
+# siw answers a wrong key by closing the connection, so each new link fails in turn until the deadline.
+ibring_mpi_test(failed_completion BEDS siw FAILS RUN large_sizes
+  SET inject=bad_key peer_timeout=2
+  SAYS "error.*siw0" MAY_SAY "warning.*siw0")
 
 # No usable port: in a guest every link is down, and natively there is no adapter at all.
 function(without_ports bed)

@@ -5,12 +5,15 @@ set(recovered "each peer_failures == 0" "sum link_failures > 0")
 
 ibring_mpi_test(striped BEDS rxe RUN striped SET ${both_rails})
 
+# Rail 0 carries the records, so some are certain to need a replay. Rail 1 may fail between two chunks.
+set(rail0_shows "sum replayed_records > 0")
+set(rail1_shows "each rail0_bytes > rail1_bytes")
 foreach(rail 0 1)
   ibring_mpi_test(rail${rail}_fails BEDS rxe AFTER ${restore}
     RUN rail_fails=${rail} rail_returns=${rail}
     SET ${both_rails}
     SAYS "warning.*rxe${rail}"
-    EXPECT ${recovered} "sum replayed_chunks+replayed_records > 0" "each connections > 2")
+    EXPECT ${recovered} ${rail${rail}_shows} "each connections > 2")
 endforeach()
 
 ibring_mpi_test(outage CORE BEDS rxe AFTER ${restore}

@@ -5,7 +5,8 @@ set(tiny ring_size=1k ring_threshold=2 receive_window=2 receive_buffers_max=4 se
 set(through_rings "each ring_sends > 0" "each queue_sends > 0")
 
 ibring_mpi_test(messages CORE BEDS ${everywhere}
-  RUN ${sizes} datatypes remapped read_only one_way_stream two_way_flood burst_then_finalize
+  RUN ${sizes} datatypes remapped read_only passing_a_read one_way_stream two_way_flood
+    burst_then_finalize
   EXPECT ${through_rings} "each gets > 0" "each pipeline_chunks > 0" "sum credit_updates > 0"
     "each link_failures == 0")
 

@@ -86,6 +86,26 @@ SCENARIO(two_way_flood) {
     MPI_Comm_free(&unsorted);
 }
 
+// Small messages leave behind a read that is under way. siw completes them first, which says nothing of
+// the read.
+SCENARIO(passing_a_read) {
+    const Buffer buffer(4 * mib, 1);
+    const Stream stream{5, 100, 64};
+    for (Seed use = 0; use < 3; ++use) {
+        if (leads()) {
+            send(buffer.bytes(), use, partner());
+            stream.drain(partner());
+            continue;
+        }
+        MPI_Request request = MPI_REQUEST_NULL;
+        MPI_Probe(partner(), 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Irecv(buffer.data(), buffer.count(), MPI_BYTE, partner(), 0, MPI_COMM_WORLD, &request);
+        const Flood flood(stream, partner());
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        verify(buffer.bytes(), use);
+    }
+}
+
 // No reply ever carries the credits back.
 SCENARIO(one_way_stream) {
     const Stream stream{2, 3000, 300};

@@ -5,7 +5,7 @@
 
 namespace mpitest {
 
-/// Every btl_ibring_NAME variable of this rank, now.
+/// Every btl_ibring_NAME variable of this rank. MPI_T starts the counts from zero at the first call.
 ibring::Counters counters();
 
 /// How far each count has risen since `before`. Levels and peaks are as they stand.
