@@ -25,9 +25,33 @@ Handshakes::Handshakes(HandshakeDriver& driver, PeerId self, std::uint16_t versi
 
 void Handshakes::connect(PeerId peer, Route route, std::span<const Path> paths) {
     Slot& slot = slots_[{peer, route.local, route.remote}];
-    slot.wanted = slot.state != State::open;
-    if (slot.state != State::idle) {
+    if (slot.state == State::open || std::exchange(slot.wanted, true) || slot.state != State::idle) {
         return;
+    }
+    Waiting wish{peer, route, {paths.begin(), paths.end()}};
+    auto& queue = waiting_.at(route.local);
+    if (queue.empty() && has_room(route.local)) {
+        request(wish);
+    } else {
+        queue.push_back(std::move(wish));
+    }
+}
+
+/// A request that has long gone unanswered takes no room, or dead peers would keep the living waiting.
+bool Handshakes::has_room(Rail rail) const {
+    const auto is_fresh = [&](LinkId link) {
+        const Slot& slot = *by_link_.at(link);
+        return slot.state == State::requesting && slot.attempt.route.local == rail &&
+               slot.repeat_interval < slowest_repeat;
+    };
+    return static_cast<std::size_t>(std::ranges::count_if(unfinished_, is_fresh)) < most_fresh_requests;
+}
+
+void Handshakes::request(const Waiting& wish) {
+    const auto& [peer, route, paths] = wish;
+    Slot& slot = slots_.at({peer, route.local, route.remote});
+    if (!slot.wanted || slot.state != State::idle) {
+        return; // The peer asked while this waited.
     }
     slot.attempt = {.peer = peer, .route = route};
     Error fault("", "the two ports have no addresses that reach each other", "select ports on one network");
@@ -204,6 +228,15 @@ std::optional<Time> Handshakes::tick() {
             }
         }
         next = std::min({next.value_or(Time::max()), slot.deadline, slot.next_repeat});
+    }
+    // One a call, so that the caller reads its answers in between.
+    for (Rail rail = 0; rail < max_rails; ++rail) {
+        if (auto& queue = waiting_[rail]; !queue.empty() && has_room(rail)) {
+            const Waiting wish = std::move(queue.front());
+            queue.pop_front();
+            request(wish);
+            next = driver_.now();
+        }
     }
     return next;
 }

@@ -7,6 +7,7 @@
 
 #include "fabric/verbs/message.hpp"
 
+#include <deque>
 #include <map>
 #include <set>
 #include <tuple>
@@ -59,6 +60,9 @@ public:
 class Handshakes {
 public:
     static constexpr Time attempt_lifetime = std::chrono::seconds(4);
+    /// Requests on one rail that may expect a prompt answer at once. Further ones wait their turn, so that
+    /// the answers to a first all-to-all fit the socket and are read in time.
+    static constexpr std::size_t most_fresh_requests = 32;
 
     /// `first_number` must exceed every number that an earlier fabric of this process used.
     Handshakes(HandshakeDriver& driver, PeerId self, std::uint16_t version, std::uint64_t first_number);
@@ -73,7 +77,7 @@ public:
     /// The link's owner has closed it.
     void closed(LinkId link);
 
-    /// Repeats and expires what is due. Returns when to call again, if anything is unfinished.
+    /// Repeats, expires and starts what is due. Returns when to call again, if anything is unfinished.
     std::optional<Time> tick();
 
 private:
@@ -92,6 +96,14 @@ private:
         std::size_t failures = 0;
     };
 
+    struct Waiting {
+        PeerId peer;
+        Route route;
+        std::vector<Path> paths;
+    };
+
+    [[nodiscard]] bool has_room(Rail rail) const;
+    void request(const Waiting& wish);
     void on_request(Slot& slot, const Message& request, const Attempt& answer);
     void on_own_request(Slot& slot, const Message& request, const Attempt& answer);
     void on_accept(Slot& slot, const Message& accept, const Attempt& answer);
@@ -114,6 +126,7 @@ private:
     std::map<std::tuple<PeerId, Rail, Rail>, Slot> slots_;
     std::map<LinkId, Slot*> by_link_; ///< The slots that are not idle.
     std::set<LinkId> unfinished_;
+    std::array<std::deque<Waiting>, max_rails> waiting_;
 };
 
 } // namespace ibring::verbs

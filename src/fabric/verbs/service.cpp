@@ -88,13 +88,15 @@ bool Service::step() {
         }
     }
     // One order a turn: a long list of them must not keep the peers' answers waiting.
-    if (const auto order = is_ready(watched[0]) ? services_.handover.take_order() : std::nullopt) {
+    const auto order = is_ready(watched[0]) ? services_.handover.take_order() : std::nullopt;
+    if (order) {
         if (order->kind == Order::Kind::stop) {
             return false;
         }
         connector_->obey(*order);
     }
-    if (std::ranges::any_of(std::span(watched).subspan(1 + adapters.size()), is_ready)) {
+    // An order can take long. What came meanwhile is read before anything expires.
+    if (order || std::ranges::any_of(std::span(watched).subspan(1 + adapters.size()), is_ready)) {
         connector_->serve();
     }
     return true;

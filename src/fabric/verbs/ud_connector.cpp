@@ -1,16 +1,12 @@
 // Handshakes by UD datagrams, for InfiniBand and RoCE.
 #include "fabric/verbs/connector.hpp"
+#include "fabric/verbs/lookups.hpp"
 #include "fabric/verbs/ud_socket.hpp"
 
 #include <sys/random.h>
 
 namespace ibring::verbs {
 namespace {
-
-/// The kernel waits a second for a RoCE neighbour that does not answer, and this thread with it. So such
-/// an address is refused outright for a while, and a dead host does not hold up the living.
-constexpr Time slow_failure = std::chrono::milliseconds(200);
-constexpr Time shunned_for = std::chrono::seconds(2);
 
 constexpr unsigned copies_to_lose = 2;
 
@@ -44,7 +40,7 @@ public:
             }
             for (const auto& [message, way_back] : sockets_[rail].receive()) {
                 if (message.to_rail == rail) {
-                    shunned_until_.erase({rail, way_back.remote});
+                    lookups_[rail].note_heard(way_back.remote);
                     handshakes_.receive(message, way_back);
                 }
             }
@@ -71,25 +67,22 @@ private:
             ++copies_[{message.to, message.attempt, message.kind}] <= copies_to_lose) {
             return;
         }
-        const std::pair way(attempt.route.local, attempt.path.remote);
+        Lookups& lookups = lookups_[attempt.route.local];
         const Time start = now();
-        if (const auto shunned = shunned_until_.find(way);
-            shunned != shunned_until_.end() && start < shunned->second) {
+        if (!lookups.allows(attempt.path.remote, start)) {
             throw passing_error(port_of(attempt).port.name, "reach the peer's address", EHOSTUNREACH);
         }
         try {
             sockets_[attempt.route.local].send(attempt.path, message);
         } catch (const Error& error) {
-            if (now() - start > slow_failure) {
-                shunned_until_[way] = now() + shunned_for;
-            }
+            lookups.note_failure(attempt.path.remote, start, now());
             // One rail's trouble is never final for the peer.
             throw Error(error.device(), error.cause(), "");
         }
     }
 
     std::deque<UdSocket> sockets_;
-    std::map<std::pair<Rail, Gid>, Time> shunned_until_;
+    std::array<Lookups, max_rails> lookups_;
     std::map<std::tuple<PeerId, std::uint64_t, Message::Kind>, unsigned> copies_;
 };
 

@@ -26,9 +26,7 @@ void PrintTo(const Bed& bed, std::ostream* out) {
 class OnEachBed : public testing::TestWithParam<Bed> {
 protected:
     void TearDown() override {
-        if (HasFailure()) { // Other tests share the guest.
-            shell(std::string("ip link set up ") + GetParam().interface);
-        }
+        set_interface(GetParam().interface, true); // Other tests share the guest.
     }
 
     Settings settings = GetParam().settings;
@@ -198,19 +196,19 @@ TEST_P(OnEachBed, ClosingKeepsTheMessagesThatHadArrived) {
 TEST_P(OnEachBed, APortThatComesBackConnectsAgain) {
     Rank a(1, settings);
     Rank b(2, settings);
-    const std::string set_link = std::string("ip link set ") + GetParam().interface;
+
     for (int round = 0; round < 2; ++round) {
         a.connect(b);
         Linked linked(a, b);
         linked.expect_working();
-        shell(set_link + " down");
+        set_interface(GetParam().interface, false);
         for (auto [rank, link] : {std::pair(&a, linked.at_a.link), std::pair(&b, linked.at_b.link)}) {
             EXPECT_NE(rank->event(Kind::rail_down).cause, "");
             rank->fabric.close(link);
         }
         a.connect(b);
         EXPECT_EQ(a.event(Kind::connect_failed).remedy, "");
-        shell(set_link + " up");
+        set_interface(GetParam().interface, true);
         a.event(Kind::rail_up);
         b.event(Kind::rail_up);
     }
@@ -225,6 +223,35 @@ TEST(Verbs, LostDatagramsAreRepeated) {
     Linked(a, b).expect_working();
 }
 
+TEST(Verbs, ClosingReturnsASharedReceiveThatWasHalfFilled) {
+    const Settings settings{.if_include = "rxe0"};
+    Rank a(1, settings);
+    Rank b(2, settings);
+    for (WorkId round = 100; round < 140; ++round) {
+        a.connect(b);
+        const Linked linked(a, b);
+        b.post_receive(linked.at_b, b.buffer(0, 9000), round);
+        // The first packet leaves, and the second runs off the sender's registration.
+        a.memory.end()[-5000] = static_cast<std::byte>(round);
+        a.fabric.send(a.fabric.link(linked.at_a.link), a.buffer(a.memory.size() - 5000, 9000), {4, true});
+        EXPECT_EQ(a.completion(4).status, WorkStatus::rejected);
+        await("the first packet", [&] { return b.memory[0] == static_cast<std::byte>(round); });
+        a.fabric.close(linked.at_a.link);
+        b.fabric.close(linked.at_b.link);
+        EXPECT_EQ(b.completion(round).status, WorkStatus::flushed);
+    }
+}
+
+TEST(Verbs, LinkLocalAddressesAreEnough) {
+    const Settings settings{.if_include = "rxe0", .gid_index = 0};
+    const Discovery found = discover(settings);
+    ASSERT_TRUE(is_link_local(found.port(found.rails.at(0)).preferred_gids.at(0).subnet.address));
+    Rank a(1, settings);
+    Rank b(2, settings);
+    a.connect(b);
+    Linked(a, b).expect_working();
+}
+
 TEST(Verbs, ASilentPeerFailsTheAttempt) {
     const Settings settings{.if_include = "rxe0"};
     Rank a(1, settings);
@@ -233,6 +260,39 @@ TEST(Verbs, ASilentPeerFailsTheAttempt) {
     const Event failure = a.event(Kind::connect_failed);
     EXPECT_THAT(failure.cause, HasSubstr("did not answer"));
     EXPECT_EQ(failure.remedy, "");
+}
+
+TEST(Verbs, TheUdQueuePairIsRevivedAfterAnError) {
+    const Settings settings{.if_include = "rxe0"};
+    Rank a(1, settings);
+    Rank b(2, settings);
+    const Address address = decode_address(a.fabric.address()).value();
+    const Path path = find_paths(address, address, {}).at(0);
+
+    // A datagram that is too long for a's buffers.
+    const Hardware hardware(discover(settings), settings);
+    const LocalPort& port = hardware.rails.front();
+    ibv_cq* queue = port.completions.get();
+    ibv_qp_init_attr shape{
+        .send_cq = queue, .recv_cq = queue, .cap = {1, 1, 1, 1, 400}, .qp_type = IBV_QPT_UD};
+    const QueuePair sender(ibv_create_qp(port.adapter.domain.get(), &shape));
+    for (const auto& [state, fields] :
+         {std::pair(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY), std::pair(IBV_QPS_RTR, 0),
+          std::pair(IBV_QPS_RTS, int{IBV_QP_SQ_PSN})}) {
+        ibv_qp_attr to{.qp_state = state, .port_num = 1};
+        ASSERT_EQ(ibv_modify_qp(sender.get(), &to, IBV_QP_STATE | fields), 0);
+    }
+    ibv_ah_attr way = port.address_of(path);
+    const AddressHandle destination(ibv_create_ah(port.adapter.domain.get(), &way));
+    ibv_sge piece{b.address(0), 400, 0};
+    ibv_send_wr request{
+        .sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE};
+    request.wr.ud = {destination.get(), path.queue_pair, path.queue_key};
+    ibv_send_wr* refused = nullptr;
+    ASSERT_EQ(ibv_post_send(sender.get(), &request, &refused), 0);
+
+    b.connect(a);
+    Linked(b, a).expect_working();
 }
 
 TEST(Verbs, AnIdleFabricNeverWakes) {

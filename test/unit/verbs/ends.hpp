@@ -4,8 +4,11 @@
 #include "fabric/verbs/fabric.hpp"
 
 #include <gtest/gtest.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <thread>
 
 namespace ibring::verbs {
@@ -26,6 +29,16 @@ inline void shell(const std::string& command) {
     if (std::system(command.c_str()) != 0) {
         throw std::runtime_error(command + " failed");
     }
+}
+
+/// As `ip link set` does, but within a handshake's lifetime even in a slow guest.
+inline void set_interface(const char* name, bool up) {
+    const Descriptor control(socket(AF_INET, SOCK_DGRAM, 0));
+    ifreq request{};
+    std::strncpy(request.ifr_name, name, IFNAMSIZ - 1);
+    ASSERT_EQ(ioctl(control.get(), SIOCGIFFLAGS, &request), 0);
+    request.ifr_flags = static_cast<short>(up ? request.ifr_flags | IFF_UP : request.ifr_flags & ~IFF_UP);
+    ASSERT_EQ(ioctl(control.get(), SIOCSIFFLAGS, &request), 0);
 }
 
 inline Log narrator() {

@@ -1,5 +1,6 @@
 // The handshake, over a network that loses, repeats and delays as the test likes.
 #include "fabric/verbs/handshake.hpp"
+#include "fabric/verbs/lookups.hpp"
 
 #include <gmock/gmock.h>
 
@@ -186,6 +187,42 @@ TEST_F(Handshake, AProcessLinksToItself) {
     deliver_all();
     ASSERT_EQ(low.announced.size(), 1U);
     EXPECT_EQ(low.newest().other.queue_pair, low.announced[0]);
+}
+
+TEST_F(Handshake, RequestsTakeTurnsAndSilentPeersGiveUpTheirs) {
+    const std::size_t limit = Handshakes::most_fresh_requests;
+    for (PeerId silent = 10; silent < 10 + limit; ++silent) {
+        low.connect(silent);
+    }
+    low.connect(2);
+    low.connect(2);
+    pass(1ms);
+    EXPECT_EQ(low.opened.size(), limit);
+    while (low.opened.size() == limit) {
+        ASSERT_LT(network.now, 1s);
+        pass(10ms);
+    }
+    pass(Handshakes::attempt_lifetime - 10ms);
+    EXPECT_EQ(low.failures.size(), limit) << "the last one's time runs from its start";
+    deliver_all();
+    expect_linked();
+    EXPECT_EQ(low.opened.size(), limit + 1);
+}
+
+TEST(Lookups, ASlowFailurePausesTheRailButNotThoseHeardSince) {
+    const Gid dead{1};
+    const Gid other{2};
+    Lookups lookups;
+    lookups.note_heard(other);
+    lookups.note_failure(dead, 9s, 9s + 1ms);
+    EXPECT_TRUE(lookups.allows(dead, 9s + 2ms)) << "a quick failure costs nothing";
+    lookups.note_failure(dead, 9s, 10s);
+    EXPECT_FALSE(lookups.allows(other, 11s));
+    EXPECT_TRUE(lookups.allows(other, 13s));
+    EXPECT_FALSE(lookups.allows(dead, 13s));
+    EXPECT_TRUE(lookups.allows(dead, 14s));
+    lookups.note_heard(dead);
+    EXPECT_TRUE(lookups.allows(dead, 11s));
 }
 
 TEST(Handshakes, AnotherVersionIsRefusedWithBothNumbers) {
