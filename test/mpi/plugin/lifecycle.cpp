@@ -34,7 +34,8 @@ void unloads() {
     MPI_Init(nullptr, nullptr);
     communicate();
     CHECK(is_mapped("mca_btl_ibring.so"));
-    const bool on_ucx = std::string_view(std::getenv("OMPI_MCA_btl_ibring_fabric")) == "ucx";
+    const char* fabric = std::getenv("OMPI_MCA_btl_ibring_fabric");
+    const bool on_ucx = fabric != nullptr && std::string_view(fabric) == "ucx";
     CHECK_THAT(is_mapped("ibring_ucx.so"), ==, on_ucx);
     MPI_Finalize();
 
