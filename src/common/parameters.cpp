@@ -3,6 +3,8 @@
 #include "common/parameter_syntax.hpp"
 #include "ibring/registration.hpp"
 
+#include <ranges>
+
 namespace ibring {
 namespace {
 
@@ -166,9 +168,9 @@ void set_parameter(Settings& settings, std::string_view name, std::string_view t
 
 void reconcile(Settings& settings, const ParameterNames& given) {
     // Lower first, from the top of a chain; then raise what a given lower bound still exceeds.
-    for (auto order = orderings.rbegin(); order != orderings.rend(); ++order) {
-        if (!order->holds(settings) && !given.contains(order->lower_name)) {
-            settings.*order->lower = settings.*order->upper - order->gap;
+    for (const Ordering& order : std::views::reverse(orderings)) {
+        if (!order.holds(settings) && !given.contains(order.lower_name)) {
+            settings.*order.lower = settings.*order.upper - order.gap;
         }
     }
     for (const Ordering& order : orderings) {
