@@ -134,9 +134,9 @@ struct AtomicOperands {
 /// posted, whose id is 0. A link's `connected` event is ready before `poll` reports anything on it.
 ///
 /// Order. A link executes its requests in the order posted, except that a write or send may pass an
-/// earlier read or atomic. They complete in the order posted. An unsignalled request is reported only if
-/// it fails, and holds its slot until a later one has been polled. A write of no bytes to an empty Target
-/// is a probe: it touches no memory, and completes like any other write.
+/// earlier read or atomic, in effect and in completion. Otherwise they complete in the order posted. An
+/// unsignalled request is reported only if it fails, and holds its slot until a later one has been polled. A
+/// write of no bytes to an empty Target is a probe: it touches no memory, and completes like any other write.
 ///
 /// Closing. After `close` the device touches no memory for that link, and no event names it. `poll` still
 /// returns the receives that the link had taken from a shared queue, finished or not.

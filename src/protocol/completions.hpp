@@ -132,8 +132,9 @@ private:
                 ++pools.burst;
             } else if (Link<F>* link = core_.find_link(completion.link)) {
                 if (completion.status != WorkStatus::ok) {
+                    link->queue.note_failure();
                     core_.report_fault(*link, fault_of(completion));
-                } else if (!link->fault) {
+                } else {
                     link->queue.retire(completion.id);
                 }
             }

@@ -1,35 +1,9 @@
 // The life of links and sessions: opening, losing a link, and giving a peer up.
 #pragma once
 
-#include "protocol/atomics.hpp"
-#include "protocol/chores.hpp"
-#include "protocol/completions.hpp"
-#include "protocol/core.hpp"
-#include "protocol/offers.hpp"
-#include "protocol/rings.hpp"
-#include "protocol/routes.hpp"
-#include "protocol/sender.hpp"
-#include "protocol/transfers.hpp"
+#include "protocol/data_paths.hpp"
 
 namespace ibring {
-
-/// The parts that move bytes, each built on those before it.
-template <Fabric F>
-struct DataPaths {
-    explicit DataPaths(Core<F>& core)
-        : completions(core), routes(core), sender(core, completions), chores(core, sender),
-          rings(core, sender), offers(core, sender), transfers(core, sender, routes),
-          atomics(core, sender, routes, offers) {}
-
-    Completions<F> completions;
-    Routes<F> routes;
-    Sender<F> sender;
-    Chores<F> chores;
-    Rings<F> rings;
-    Offers<F> offers;
-    Transfers<F> transfers;
-    Atomics<F> atomics;
-};
 
 template <Fabric F>
 class Connections {
@@ -177,7 +151,7 @@ private:
                         .id = event.link,
                         .route = event.route,
                         .traits = event.traits,
-                        .opened = core_.now,
+                        .opened = core_.fabric.now(),
                         .ring_price = core_.settings.ring_threshold});
         Link<F>& link = *entry;
         s.links.push_back(&link);
@@ -190,13 +164,7 @@ private:
             return;
         }
         ++core_.counters.connections;
-        if (event.traits.initiator) {
-            // A peer without a shared queue has no buffer for our hello until it has said its own.
-            const bool ready = paths_.routes.learn(s) && s.card->terms.shared_receives != 0;
-            link.window = ready ? s.card->terms.receive_window : 0;
-            link.chores = ready ? send_hello : send_greeting;
-            paths_.chores.run(link);
-        }
+        begin_introductions(link);
         paths_.routes.note_connected(s, event.route);
         choose_link(s);
         core_.wake(s);
@@ -204,6 +172,25 @@ private:
                     "connected on {} to its rail {}: inline {}, largest transfer {}, {} placement",
                     core_.fabric.rail_name(event.route.local), event.route.remote, event.traits.max_inline,
                     event.traits.max_transfer, event.traits.places_in_order ? "ordered" : "unordered");
+    }
+
+    void begin_introductions(Link<F>& link) {
+        Session<F>& s = link.session;
+        // A peer without a shared queue has no buffer for our hello until it has said its own.
+        const bool peer_ready = paths_.routes.learn(s) && s.card->terms.shared_receives != 0;
+        const bool either_may_begin =
+            peer_ready && core_.capabilities.shared_receives && !link.traits.initiator_speaks_first;
+        if (!either_may_begin && !link.traits.initiator) {
+            return;
+        }
+        link.window = peer_ready ? s.card->terms.receive_window : 0;
+        // A hello that finds the queue of a computing peer empty would hold up one-sided operations behind
+        // it. So it waits for the first record.
+        link.hello_deferred = either_may_begin && s.next_sequence == core_.first_sequence;
+        if (!link.hello_deferred) {
+            link.chores = peer_ready ? send_hello : send_greeting;
+            paths_.chores.run(link);
+        }
     }
 
     /// This rank could not equip a new link. Another may do, or the shortage may pass, so it is an outage.
@@ -260,8 +247,10 @@ private:
         }
         close(link);
         const Time lasted = core_.now - link.opened;
-        if (!s.outage || !s.outage->lost_link) {
-            s.outage = Outage{link.route, std::move(fault.cause), true, core_.now,
+        // An iWARP link that never spoke was more likely replaced, while its initiator computed, than broken.
+        const bool worth_a_warning = link.heard || !link.traits.initiator_speaks_first;
+        if (!s.outage || (worth_a_warning && !s.outage->lost_link)) {
+            s.outage = Outage{link.route, std::move(fault.cause), worth_a_warning, core_.now,
                               s.outage ? s.outage->wasted : Time{}};
         } else if (link.opened >= s.outage->began && s.links.empty()) {
             // Links that open and then carry nothing must not keep a job waiting for ever.

@@ -12,12 +12,13 @@ namespace ibring {
 template <Fabric F>
 class Farewell {
 public:
-    Farewell(Core<F>& core, DataPaths<F>& paths) : core_(core), paths_(paths) {}
+    Farewell(Core<F>& core, DataPaths<F>& paths, Connections<F>& connections)
+        : core_(core), paths_(paths), connections_(connections) {}
 
     void begin() {
         core_.leaving = true;
         for (Session<F>& s : core_.sessions) {
-            pending_.push_back({&s, Step::send_backlog, core_.fabric.now()});
+            pending_.push_back({&s, false, core_.fabric.now()});
         }
     }
 
@@ -29,15 +30,13 @@ public:
     [[nodiscard]] bool done() const { return pending_.empty(); }
 
 private:
-    enum class Step { send_backlog, await_landing, await_notice };
-
     struct Goodbye {
         Session<F>* session;
-        Step step;
-        Time last_hope; ///< When waiting last had a point.
+        bool delivered; ///< All that was sent has landed.
+        Time since;     ///< When the present step began.
     };
 
-    /// How long to wait for a peer that has probably exited without being able to say so.
+    /// How long to spend on telling a peer, which may have exited without being able to say so.
     static constexpr Time linger = std::chrono::seconds(2);
 
     bool finished(Goodbye& goodbye, Time now) {
@@ -46,75 +45,64 @@ private:
         if (s.state != Session<F>::State::alive || s.announced_leaving) {
             return true;
         }
-        const bool owes_data = goodbye.step != Step::await_notice && s.depends_on_peer();
-        if (s.links.empty() && !owes_data) {
-            return true;
-        }
-        // Where probes work, a link that stays up proves that the peer is there, however slow.
-        const bool peer_is_there = core_.capabilities.reconnects && !s.links.empty();
-        if (owes_data && peer_is_there) {
-            goodbye.last_hope = now;
-        }
-        const bool blind = owes_data && !core_.capabilities.reconnects;
-        if (now - goodbye.last_hope >
-            (blind ? Time(std::chrono::seconds(core_.settings.peer_timeout)) : linger)) {
-            return true;
-        }
-        if (owes_data && (s.has_backlog() || s.links.empty())) {
-            goodbye.step = Step::send_backlog;
-            return false;
-        }
-        return take_step(goodbye, s, owes_data);
-    }
-
-    bool take_step(Goodbye& goodbye, Session<F>& s, bool owes_data) {
-        const auto all = [&](auto test) { return std::ranges::all_of(s.links, test); };
-        const auto has_room = [](const Link<F>* link) { return link->queue.has_room(Urgency::report); };
-        const auto completed = [](const Link<F>* link) {
-            return !link->queue.awaits_completion() && !link->fault;
-        };
-        if (goodbye.step == Step::send_backlog && owes_data) {
-            // Each link's room may be the last in a shared completion queue, so they go one by one.
-            for (Link<F>* link : s.links) {
-                if (link->hello_sent && link->flushed_through != s.next_sequence + link->credits_spent) {
-                    if (!has_room(link)) {
-                        return false;
-                    }
-                    flush(*link);
-                }
-            }
-            goodbye.step = Step::await_landing;
-        }
-        if (goodbye.step != Step::await_notice) {
-            if (owes_data && !all(completed)) {
+        if (!goodbye.delivered) {
+            if (s.depends_on_peer() && !has_landed(s)) {
+                give_up_if_blind(s, now - goodbye.since);
                 return false;
             }
-            for (Link<F>* link : s.links) {
-                if (link->peer_hello && !link->said_goodbye) {
-                    if (!has_room(link)) {
-                        return false;
-                    }
-                    link->said_goodbye = true;
-                    paths_.chores.try_report(*link);
-                }
-            }
-            goodbye.step = Step::await_notice;
+            goodbye = {&s, true, now};
         }
-        return all(completed);
+        return has_been_told(s) || now - goodbye.since > linger;
     }
 
-    /// Posts a request whose completion proves that all before it have landed.
-    static void flush(Link<F>& link) {
-        link.flushed_through = link.session.next_sequence + link.credits_spent;
-        if (link.traits.completes_remotely || !link.peer_hello) {
-            link.queue.probe();
-        } else {
-            link.queue.read(link.mailbox.scratch(), link.peer_hello->mailbox, link.peer_mailbox);
+    /// Where links can be probed, the timers decide as they always do, and a slow peer is waited for.
+    void give_up_if_blind(Session<F>& s, Time waited) {
+        if (!core_.capabilities.reconnects && waited > std::chrono::seconds(core_.settings.peer_timeout)) {
+            connections_.give_up(
+                s, {}, "it has not taken the last messages of this rank, which is finalizing",
+                "receive every message before MPI_Finalize, or raise btl_ibring_peer_timeout");
         }
+    }
+
+    static bool completed(const Link<F>* link) { return !link->queue.awaits_completion() && !link->fault; }
+
+    static bool has_landed(Session<F>& s) {
+        if (s.has_backlog() || s.links.empty()) {
+            return false;
+        }
+        for (Link<F>* link : s.links) {
+            // A replay after the last probe changes this too.
+            const std::uint64_t sent = s.next_sequence + link->credits_spent;
+            if (link->hello_sent && link->flushed_through != sent) {
+                if (!link->queue.has_room(Urgency::report)) {
+                    return false;
+                }
+                link->flushed_through = sent;
+                link->probe();
+            }
+        }
+        return std::ranges::all_of(s.links, completed);
+    }
+
+    bool has_been_told(Session<F>& s) {
+        for (Link<F>* link : s.links) {
+            if (link->peer_hello && !link->said_goodbye) {
+                if (!link->queue.has_room(Urgency::control)) {
+                    return false;
+                }
+                link->said_goodbye = true;
+                paths_.chores.try_report(*link);
+                if (!link->traits.completes_remotely) {
+                    link->probe();
+                }
+            }
+        }
+        return std::ranges::all_of(s.links, completed);
     }
 
     Core<F>& core_;
     DataPaths<F>& paths_;
+    Connections<F>& connections_;
     std::list<Goodbye> pending_;
 };
 

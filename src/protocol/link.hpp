@@ -73,6 +73,7 @@ struct Link {
     unsigned chores = 0;
     bool heard = false; ///< Something has arrived, so the peer's receive queue is ready.
     bool hello_sent = false;
+    bool hello_deferred = false; ///< It may be sent, and will be when a record needs it.
 
     // Credits for the peer's receive queue. The window is 0 until the peer has stated it.
     std::uint32_t window = 0;
@@ -101,6 +102,10 @@ struct Link {
 
     std::uint64_t transfer_bytes = 0; ///< Reads and writes in flight.
 
+    // How long, in probe periods, the oldest request has been waiting.
+    std::uint64_t seen_retired = 0;
+    std::uint64_t periods_stuck = 0;
+
     std::uint64_t flushed_through = 0; ///< Differs from now if a record has been sent since the last flush.
     bool said_goodbye = false;
 
@@ -111,6 +116,15 @@ struct Link {
     [[nodiscard]] bool has_credit(Urgency urgency) const {
         return credits_spent - credits_returned <
                window + (urgency == Urgency::data ? 0 : wire::control_credits);
+    }
+
+    /// Posts a request whose completion proves that the peer's adapter is there, and has all before it.
+    void probe() {
+        if (traits.completes_remotely || !peer_hello) {
+            queue.probe();
+        } else {
+            queue.read(mailbox.scratch(), peer_hello->mailbox, peer_mailbox);
+        }
     }
 
     /// Takes in the acknowledgement and the credits that a record carried.

@@ -60,6 +60,8 @@ struct RailPools {
     std::vector<Lease> shared_receives;
     std::size_t links = 0;
     std::size_t burst = 0; ///< Receives since the completion queue was last empty.
+    Time last_small_lease{};
+    Time last_large_lease{};
     bool down = false;
     bool warned = false;
 };

@@ -55,12 +55,12 @@ public:
         return posted_ - retired_ < depth_ / 2 && room_.sends > static_cast<std::uint32_t>(Urgency::data) + 1;
     }
     [[nodiscard]] bool awaits_completion() const { return signalled_ > retired_; }
-    [[nodiscard]] bool idle() const { return posted_ == retired_; }
+    [[nodiscard]] std::uint64_t retired() const { return retired_; }
 
     void send(Buffer bytes, bool signalled) { fabric_.send(wire_, bytes, claim(signalled)); }
 
     /// The last request must have been signalled.
-    void hold_behind_last(Held held) { hold(std::move(held), 0); }
+    void hold_behind_last(Held held) { hold(std::move(held), 0, false); }
 
     void write(Buffer bytes, std::uint64_t address, const Target& target, bool signalled = false) {
         fabric_.write(wire_, bytes, address, target, claim(signalled));
@@ -72,28 +72,46 @@ public:
 
     /// With a `witness`, a read of the last byte follows, whose completion proves that the bytes landed.
     void put(Buffer bytes, std::uint64_t address, Held held, std::optional<Buffer> witness) {
-        const Target& target = hold(std::move(held), witness ? 2 : 1);
+        const Target& target = hold(std::move(held), witness ? 2 : 1, witness.has_value());
         write(bytes, address, target, !witness);
         if (witness) {
-            read(*witness, address + bytes.length - 1, target);
+            fabric_.read(wire_, *witness, address + bytes.length - 1, target, claim(true));
         }
     }
 
     void read(Buffer into, std::uint64_t address, const Target& target) {
+        hold({}, 1, true);
         fabric_.read(wire_, into, address, target, claim(true));
     }
-    void get(Buffer into, std::uint64_t address, Held held) { read(into, address, hold(std::move(held))); }
+    void get(Buffer into, std::uint64_t address, Held held) {
+        const Target& target = hold(std::move(held), 1, true);
+        fabric_.read(wire_, into, address, target, claim(true));
+    }
 
     void atomic(Buffer result, std::uint64_t address, AtomicOperands operands, Held held) {
-        const Target& target = hold(std::move(held));
+        const Target& target = hold(std::move(held), 1, true);
         fabric_.atomic(wire_, result, address, target, operands, claim(true));
     }
 
     /// Fails if the peer or the path is gone, whatever the peer's CPU is doing.
     void probe() { write({}, 0, no_target_, true); }
 
-    /// A completion retires every request up to its own.
-    void retire(WorkId id) { release_through(id >> 1, Flight::landed); }
+    /// A completion retires every request up to its own, but none from an unanswered read onwards: siw
+    /// completes a write or a send while an earlier read is still waiting for its bytes.
+    void retire(WorkId id) {
+        if (broken_) {
+            return;
+        }
+        const std::uint64_t request = id >> 1;
+        completed_ = std::max(completed_, request);
+        const auto stop = std::ranges::find_if(waiting_, [&](const Waiting& entry) {
+            return entry.request > completed_ || (entry.awaits_answer && entry.request != request);
+        });
+        release_through(stop == waiting_.end() ? completed_ : std::min(completed_, stop->request - 1),
+                        Flight::landed);
+    }
+    /// A request has failed, so no later completion can vouch for those before it.
+    void note_failure() { broken_ = true; }
 
     /// The fabric wants targets gone before it closes the link, and memory kept until it has.
     void drop_targets() {
@@ -107,6 +125,7 @@ private:
     struct Waiting {
         std::uint64_t request;
         Held held;
+        bool awaits_answer; ///< A read or an atomic, for which only its own completion vouches.
     };
 
     [[gnu::always_inline]] WorkId count_request() {
@@ -130,11 +149,11 @@ private:
                                 retired_ + depth_ - static_cast<std::uint32_t>(Urgency::data));
     }
 
-    const Target& hold(Held held, std::uint64_t requests = 1) {
+    const Target& hold(Held held, std::uint64_t requests, bool awaits_answer) {
         if (held.flight != nullptr) {
             *held.flight = Flight::flying;
         }
-        return waiting_.emplace_back(Waiting{posted_ + requests, std::move(held)}).held.target;
+        return waiting_.emplace_back(Waiting{posted_ + requests, std::move(held), awaits_answer}).held.target;
     }
 
     void release_through(std::uint64_t request, Flight fate) {
@@ -157,8 +176,10 @@ private:
     std::uint64_t interval_;
     std::uint64_t posted_ = 0;
     std::uint64_t signalled_ = 0;
+    std::uint64_t completed_ = 0; ///< The latest request that a completion has named.
     std::uint64_t retired_ = 0;
     std::uint64_t plain_until_ = 0;
+    bool broken_ = false;
     std::pmr::list<Waiting> waiting_;
     Target no_target_{};
 };

@@ -147,35 +147,64 @@ public:
     bool post_to_queue(Link<F>& link, wire::Kind kind, std::uint8_t tag, std::uint64_t sequence,
                        const Payload& payload, Urgency urgency, bool signalled = false) {
         post_appended(link.session);
-        if ((kind != wire::Kind::hello && !link.carries_records()) || !link.has_credit(urgency) ||
-            !link.queue.has_room(urgency)) {
+        if (kind != wire::Kind::hello && !link.carries_records()) {
+            introduce(link.session);
+            return false;
+        }
+        if (!link.has_credit(urgency) || !link.queue.has_room(urgency)) {
             return false;
         }
         const auto length = static_cast<std::uint32_t>(sizeof(wire::Header) + payload.size());
         std::array<std::byte, RailPools::small_size> staging;
         Buffer buffer{staging.data(), length, nullptr};
-        Lease pinned;
-        if (length > std::min<std::size_t>(link.traits.max_inline, staging.size())) {
-            RailPools& pools = core_.pools(link);
-            pinned = Lease(length <= RailPools::small_size ? pools.small : pools.large);
-            if (!pinned) {
-                return false;
-            }
-            buffer = {pinned.data(), length, pinned.registration()};
+        typename SendQueue<F>::Held held;
+        const bool goes_inline = length <= std::min<std::size_t>(link.traits.max_inline, staging.size());
+        if (!goes_inline && !find_buffer(link, buffer, held)) {
+            return false;
         }
         const wire::Header header = stamp(link.session, link, kind, tag, sequence, payload.size());
         std::memcpy(buffer.data, &header, sizeof header);
         payload.copy_to(buffer.data + sizeof header);
         trace(link, "queue", header);
         ++link.credits_spent;
-        link.queue.send(buffer, signalled || pinned);
-        if (pinned) {
-            link.queue.hold_behind_last({.buffer = std::move(pinned)});
+        link.queue.send(buffer, signalled || !goes_inline);
+        if (!goes_inline) {
+            link.queue.hold_behind_last(std::move(held));
         }
         return true;
     }
 
 private:
+    void introduce(Session<F>& s) {
+        for (Link<F>* link : s.links) {
+            if (std::exchange(link->hello_deferred, false) && !link->hello_sent) {
+                core_.schedule(*link, send_hello);
+            }
+        }
+    }
+
+    /// Points `buffer` at pinned memory of its length, which `held` owns.
+    bool find_buffer(Link<F>& link, Buffer& buffer, typename SendQueue<F>::Held& held) {
+        RailPools& pools = core_.pools(link);
+        const bool small = buffer.length <= RailPools::small_size;
+        Time& last_lease = small ? pools.last_small_lease : pools.last_large_lease;
+        held.buffer = Lease(small ? pools.small : pools.large);
+        if (held.buffer) {
+            last_lease = core_.now;
+            buffer = {held.buffer.data(), buffer.length, held.buffer.registration()};
+            return true;
+        }
+        // Sends to peers that compute, with their queues full, can hold a whole list for hours. A link
+        // that has no part in that gets a buffer of its own.
+        if (core_.now - last_lease > 2 * tick_period && !link.queue.awaits_completion()) {
+            held.pin = core_.memory.allocate(buffer.length, Access::local_read, link.route.local);
+        }
+        if (held.pin) {
+            buffer = {held.pin.registration().base, buffer.length, &held.pin.registration()};
+        }
+        return bool(held.pin);
+    }
+
     /// Every record carries our latest credits.
     [[gnu::always_inline]] static wire::Header stamp(Session<F>& s, Link<F>& link, wire::Kind kind,
                                                      std::uint8_t tag, std::uint64_t sequence,

@@ -75,7 +75,7 @@ struct RouteState {
 struct Outage {
     Route route;
     std::string cause;
-    bool lost_link = false; ///< False while only attempts to connect have failed.
+    bool lost_link = false; ///< False while no link that worked has failed.
     Time began{};
     Time wasted{}; ///< Counts towards the peer time-out.
 };

@@ -82,9 +82,22 @@ private:
                 if (!link->may_post()) {
                     replace_if_mute(*link);
                 } else if (!link->queue.awaits_completion() && link->queue.has_room(Urgency::control)) {
-                    link->queue.probe();
+                    link->probe();
+                } else if (!link->traits.completes_remotely) {
+                    fail_if_stuck(*link);
                 }
             }
+        }
+    }
+
+    /// iWARP leaves retries to TCP, which takes a quarter of an hour to give up. With exact credits, no
+    /// request waits for the peer's CPU, so one that does not complete has lost its path.
+    void fail_if_stuck(Link<F>& link) {
+        constexpr std::uint64_t least_patience = 5;
+        const bool moved = std::exchange(link.seen_retired, link.queue.retired()) != link.queue.retired();
+        link.periods_stuck = moved ? 0 : link.periods_stuck + 1;
+        if (link.periods_stuck >= std::max<std::uint64_t>(least_patience, core_.settings.peer_timeout / 2)) {
+            core_.report_fault(link, {fmt::format("no request has completed for {} s", link.periods_stuck)});
         }
     }
 
@@ -98,9 +111,10 @@ private:
     void follow_outage(Session<F>& s, bool waiting, Time step) {
         const bool linkless = std::ranges::none_of(s.links, &Link<F>::may_post);
         const bool stranded = linkless || paths_.atomics.stranded(s);
-        // A fabric that cannot reconnect may need the peer's CPU to connect at all, and says if it is gone.
-        const bool patient = !core_.capabilities.reconnects && !s.routes.empty();
-        if (stranded && waiting && !patient) {
+        // A first attempt may queue behind thousands of others, or on UCX need the peer's CPU. The fabric
+        // says when it has failed.
+        const bool first_attempt = !s.outage && std::ranges::any_of(s.routes, &RouteState::connecting);
+        if (stranded && waiting && !first_attempt) {
             if (!s.outage) {
                 const bool no_route = !paths_.routes.learn(s) || s.routes.empty();
                 s.outage = Outage{no_route ? Route{} : s.routes.front().route,

@@ -69,7 +69,9 @@ public:
 
     /// Starts teardown, and ends callbacks. Call `progress` until `has_left`.
     void begin_leaving();
-    [[nodiscard]] bool has_left() const { return core_.leaving && farewell_.done(); }
+    [[nodiscard]] bool has_left() const {
+        return core_.leaving && farewell_.done() && core_.failed_peers.empty();
+    }
 
 private:
     using State = typename Session<F>::State;
@@ -95,12 +97,13 @@ private:
     unsigned passes_under_way_ = 0;
     unsigned ring_passes_left_ = ring_streak;
     unsigned full_passes_ = 0;
+    unsigned failures_being_told_ = 0; ///< No other thread may fail an operation before the host knows why.
 };
 
 template <Fabric F>
 Transport<F>::Transport(const Services& services)
     : core_(services), paths_(core_), connections_(core_, paths_), inbound_(core_, paths_, connections_),
-      timers_(core_, paths_, connections_), farewell_(core_, paths_) {}
+      timers_(core_, paths_, connections_), farewell_(core_, paths_, connections_) {}
 
 template <Fabric F>
 Transport<F>::~Transport() {
@@ -279,10 +282,15 @@ std::size_t Transport<F>::call_back() {
         if (!core_.failed_peers.empty()) {
             const auto [peer, error] = core_.failed_peers.front();
             core_.failed_peers.pop_front();
-            if (!core_.leaving) {
+            if (core_.leaving) {
+                core_.log.warn(error); // The last messages to it may be lost.
+            } else {
+                ++failures_being_told_;
                 core_.host.peer_failed(*peer, error);
+                --failures_being_told_;
             }
-        } else if (!core_.finished.empty()) {
+        } else if (!core_.finished.empty() &&
+                   (failures_being_told_ == 0 || core_.finished.front().status == Status::ok)) {
             Operation& operation = core_.finished.pop();
             if (!core_.leaving) {
                 operation.done(operation, operation.status);
