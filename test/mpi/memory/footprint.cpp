@@ -59,10 +59,11 @@ void check_levelling(std::size_t rounds, const std::function<void(std::size_t)>&
             first = now;
             first_resident = resident;
         }
-        // A free list may still grow to its maximum, and a peer earn a ring.
+        // A free list may still grow to its maximum, and a peer earn a ring. The last round's two buffers
+        // may not have left the cache yet.
         const std::uint64_t grown =
             now.list_chunks_granted + now.rings_granted - first.list_chunks_granted - first.rings_granted;
-        CHECK_THAT(live, <=, net_registrations(first) + 2 * static_cast<std::int64_t>(grown));
+        CHECK_THAT(live, <=, net_registrations(first) + 2 * static_cast<std::int64_t>(grown) + 2);
 #ifndef __SANITIZE_ADDRESS__ // Its quarantine keeps what is freed.
         CHECK_THAT(resident + first.pinned_bytes, <=, first_resident + now.pinned_bytes + mib);
 #endif
