@@ -9,7 +9,7 @@ fail() {
 # run STATUS COMMAND...: fails unless COMMAND exits with STATUS. Leaves all that it printed in $output.
 run() {
     local status=0
-    echo "+ ${*:2}"
+    echo "[$SECONDS s] ${*:2}" >&2
     output=$(timeout 120 "${@:2}" 2>&1 </dev/null) || status=$?
     ((status == $1)) || fail "exit status $status, not $1" "$output"
 }
