@@ -150,7 +150,7 @@ public:
             head_ = tail_;
             free_ = capacity_;
         }
-        while (!empty() && wire::widen(header_at(base_ + head_).sequence, ack) < ack) {
+        while (!empty() && acknowledged(head_, ack) && !padding_may_be_unsent(ack)) {
             drop_oldest();
         }
     }
@@ -168,6 +168,18 @@ public:
     }
 
 private:
+    [[nodiscard]] bool acknowledged(std::uint32_t offset, std::uint64_t ack) const {
+        return wire::widen(header_at(base_ + offset).sequence, ack) < ack;
+    }
+
+    /// One write may carry the oldest record, its padding and the next record. Until that one has landed too,
+    /// the device may still read the padding, and a new record's marker put there would arrive before it.
+    [[nodiscard]] bool padding_may_be_unsent(std::uint64_t ack) const {
+        const std::uint32_t length = std::min<std::uint32_t>(header_at(base_ + head_).length, max_payload_);
+        return in_order_ && extent(length) % line != 0 &&
+               !acknowledged(after(head_, footprint(head_, length)), ack);
+    }
+
     std::uint32_t head_ = 0;
     std::uint32_t tail_ = 0;
     std::uint32_t free_;

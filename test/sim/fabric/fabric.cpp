@@ -111,7 +111,9 @@ SimFabric::Link& SimFabric::link(LinkId id) {
 
 std::optional<SimFabric::Target> SimFabric::import_key(Link& link, Bytes key) {
     require(link.state != QueuePair::State::closed, "rank {} imported a key on a closed link", node_.id);
-    require(key.size() >= device_.key_size, "rank {} imported a short key", node_.id);
+    if (key.size() < device_.key_size) {
+        return std::nullopt;
+    }
     Target target;
     std::memcpy(&target.key_, key.data(), sizeof target.key_);
     if (device_.shared_memory) {

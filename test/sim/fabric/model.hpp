@@ -18,6 +18,8 @@ struct Device {
     bool places_in_order = true;
     /// The initiator speaks first, a read's sink needs remote write, and writes complete before they land.
     bool iwarp = false;
+    /// A write or send completes without waiting for earlier reads, as on siw.
+    bool completions_pass_reads = false;
     /// One end's failure or closing is reported to the other, as rdma_cm does.
     bool reports_disconnects = false;
     /// Peers map the memory that the fabric allocates, links are never replaced, a process answers
@@ -35,6 +37,7 @@ inline constexpr Device iwarp{.name = "iwarp",
                               .atomics = false,
                               .places_in_order = false,
                               .iwarp = true,
+                              .completions_pass_reads = true,
                               .reports_disconnects = true,
                               .purges_completions = false};
 inline constexpr Device shared_memory{.name = "shared-memory",

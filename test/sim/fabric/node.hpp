@@ -20,7 +20,7 @@ struct QueuedCompletion {
     Completion completion;
     Of of;
     QueuePair* queue_pair;
-    std::uint64_t frees_up_to = 0; ///< Polling it frees the slots of this many requests since the start.
+    std::uint64_t request = 0; ///< Its number on the link.
     Time visible{};
 };
 

@@ -88,7 +88,10 @@ void QueuePair::post(Request request) {
     node.reserve_completion(route.local);
     node.spend(network.model.timing.call);
     ++node.posts;
-    ++posted_;
+    request.number = ++posted_;
+    if (!request.carries_bytes() && request.work.signalled) {
+        unpolled_reads_.push_back(request.number);
+    }
     check_source(request);
     if (network.tap && request.carries_bytes()) {
         network.tap(*this, {request.local.data, request.local.length});
@@ -119,19 +122,24 @@ void QueuePair::finish(Request& request) {
         std::memcpy(request.local.data, &request.old_value, sizeof request.old_value);
     }
     request.finished = true;
-    while (!unfinished_.empty() && unfinished_.front()->finished) {
-        release_source(*unfinished_.front());
-        report_request(*unfinished_.front(), WorkStatus::ok, nullptr);
-        unfinished_.pop_front();
+    for (auto next = unfinished_.begin(); next != unfinished_.end();) {
+        if ((*next)->finished) {
+            release_source(**next);
+            report_request(**next, WorkStatus::ok, nullptr);
+            next = unfinished_.erase(next);
+        } else if (!(*next)->carries_bytes() && node.network.model.device.completions_pass_reads) {
+            ++next;
+        } else {
+            break;
+        }
     }
 }
 
 void QueuePair::report_request(const Request& request, WorkStatus status, const char* cause) {
-    ++retired_;
     if (request.work.signalled || status != WorkStatus::ok) {
         node.complete(
             route.local,
-            {{request.work.id, id, 0, status, cause}, QueuedCompletion::Of::request, this, retired_});
+            {{request.work.id, id, 0, status, cause}, QueuedCompletion::Of::request, this, request.number});
     }
 }
 
@@ -150,7 +158,11 @@ void QueuePair::polled(const QueuedCompletion& entry) {
     } else if (state == State::closed) {
         return;
     } else if (entry.of == QueuedCompletion::Of::request) {
-        outstanding -= entry.frees_up_to - std::exchange(freed_, entry.frees_up_to);
+        newest_polled_ = std::max(newest_polled_, entry.request);
+        std::erase(unpolled_reads_, entry.request);
+        const std::uint64_t free =
+            unpolled_reads_.empty() ? newest_polled_ : std::min(newest_polled_, unpolled_reads_.front() - 1);
+        outstanding -= free - std::exchange(freed_, free);
     } else if (entry.completion.id != 0) {
         --outstanding;
         --unpolled_receives_;

@@ -22,6 +22,7 @@ struct Request {
     WireKey remote{};
     AtomicOperands operands;
 
+    std::uint64_t number = 0;
     Registry::Key local_key = 0;                ///< Set while the device may touch `local`.
     std::optional<std::vector<std::byte>> copy; ///< The source, once the device no longer reads `local`.
     std::array<Piece, 4> pieces{};              ///< In the order that they land, last first.
@@ -95,7 +96,8 @@ private:
 
     std::deque<std::shared_ptr<Request>> unfinished_;
     std::uint64_t posted_ = 0;
-    std::uint64_t retired_ = 0;
+    std::uint64_t newest_polled_ = 0;
+    std::deque<std::uint64_t> unpolled_reads_; ///< No slot is freed from the first of these onwards.
     std::uint64_t freed_ = 0;
     std::deque<PostedReceive> receives_;
     std::size_t unpolled_receives_ = 0;

@@ -79,8 +79,8 @@ void QueuePair::leave_in_flight() {
         }
     }
     if (!queue.empty()) {
-        queue.front()->arrival =
-            network.clock.now() + network.random.skewed(network.model.mischief.hiccup * 64);
+        const Time longest = network.model.mischief.hiccup * network.random.pick<int>({1, 16, 4096});
+        queue.front()->arrival = network.clock.now() + network.random.up_to(longest);
         arm(outbound_, queue.front()->arrival);
     }
     acknowledgements_.queue.clear();

@@ -106,6 +106,17 @@ TEST(Simulator, AWriteCanPassARead) {
     }));
 }
 
+TEST(Simulator, OnIwarpAWriteCanCompleteBeforeAnEarlierRead) {
+    const auto completes_first = [](Pair& pair) {
+        pair.read();
+        pair.write();
+        pair.settle();
+        return pair.a.node.rails[0].completions.front().completion.id == 1;
+    };
+    EXPECT_TRUE(in_some_seed(iwarp, completes_first));
+    EXPECT_FALSE(in_some_seed(roce, completes_first));
+}
+
 TEST(Simulator, AWriteCanLandAfterItsSenderHasFailed) {
     EXPECT_TRUE(in_some_seed(roce, [](Pair& pair) {
         pair.write();

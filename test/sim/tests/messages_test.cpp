@@ -71,6 +71,20 @@ TEST(Rings, ARecordLongerThanTheLargestTransferTakesTheQueue) {
     EXPECT_EQ(job[0].counters.queue_sends, queue_sends + 1);
 }
 
+// Otherwise the write that carries the padding could bring a later record's marker ahead of its bytes.
+TEST(Rings, PaddingIsNotReusedUntilTheRecordAfterItHasLanded) {
+    const Pages mirror(kib, {});
+    RingWriter writer(RingLayout(mirror.data(), kib, kib, 1), true);
+    constexpr std::uint16_t length = Payload::short_size + 1;
+    for (std::uint32_t sequence = 0; writer.has_room(length); ++sequence) {
+        writer.append({.sequence = sequence, .length = length}, sequence, Payload{noise(length, 0), {}});
+    }
+    writer.reclaim(1);
+    EXPECT_FALSE(writer.has_room(length));
+    writer.reclaim(2);
+    EXPECT_TRUE(writer.has_room(length));
+}
+
 /// How many messages leave while their receiver sleeps.
 std::size_t fill(Job& job) {
     job.cluster.run_for(1s);

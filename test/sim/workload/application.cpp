@@ -95,8 +95,10 @@ void Application::dawdle() {
         return;
     }
     ++callback_depth_;
-    for (std::uint64_t steps = random_.between(1, 6); steps > 0; --steps) {
-        switch (random_.below(3)) {
+    // Now and then it only polls, for so long that the sender runs out of room.
+    const bool waits = callback_depth_ == 1 && random_.one_in(8);
+    for (std::uint64_t steps = waits ? 60 : random_.between(1, 6); steps > 0; --steps) {
+        switch (random_.between(waits ? 1 : 0, 2)) {
         case 0:
             act();
             break;

@@ -18,6 +18,7 @@ Device random_device(Random& random) {
     if (!device.shared_memory) {
         device.shared_receives &= !random.one_in(4);
         device.atomics &= !random.one_in(4);
+        device.completions_pass_reads ^= random.one_in(4);
         device.reports_disconnects |= random.one_in(4);
     }
     return device;
@@ -123,8 +124,8 @@ Plan::Plan(Random& random) : model(random_model(random)) {
         }
     }
 
-    mix = {random.pick({4, 30, 30}), random.pick({0, 1, 6}), random.pick({0, 0, 4}), random.pick({0, 0, 4}),
-           random.pick({0, 0, 1})};
+    mix = {random.pick({4, 30, 30}), random.pick({0, 1, 6}), random.pick({0, 0, 4, 60}),
+           random.pick({0, 0, 4}), random.pick({0, 0, 1})};
     pattern = random.pick<Pattern>({Pattern::any_to_any, Pattern::any_to_any, Pattern::many_to_one,
                                     Pattern::one_to_many, Pattern::shifting});
     phases = random.pick({1, 1, 3});

@@ -74,6 +74,10 @@ void Scenario::break_something() {
         const auto link =
             std::next(node.links.begin(), static_cast<std::ptrdiff_t>(random_.below(node.links.size())));
         link->second->fail(WorkStatus::unreachable, "the queue pair failed");
+        // While the other process computes, its end stays open to whatever is still on the wire.
+        if (random_.one_in(2)) {
+            cluster_[link->second->far_node.id].pause(random_.up_to(1s));
+        }
     } else {
         const auto rail = static_cast<Rail>(random_.below(node.rails.size()));
         const Time duration = random_.up_to(random_.pick<Time>({100us, 20ms, 3s}));
