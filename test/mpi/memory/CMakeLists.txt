@@ -34,7 +34,7 @@ foreach(kib 1024 8192)
     EXPECT "each pinned_peak <= ${bytes}")
 endforeach()
 
-# Spinning ranks would compete with the watch threads for a small machine's cores.
+# Seconds of work, but the ranks move in step, so a busy machine stretches it tenfold.
 ibring_mpi_test(levelling BEDS ucx ${program} RUN distinct_buffers=100000 all_to_all_rounds=10000
   SET ${short_buffers} cache_entries=16)
 ibring_mpi_test(levelling BEDS rxe ${program} RUN distinct_buffers=1000 all_to_all_rounds=1000
