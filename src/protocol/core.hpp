@@ -127,6 +127,12 @@ struct Core : Services<F> {
         }
     }
 
+    /// A key could not be imported. Unless it is malformed, the memory has gone with its owner.
+    bool excuse_key(Link<F>& link, Bytes key) {
+        report_fault(link, {"the peer's memory is no longer there"});
+        return key.size() == capabilities.key_size;
+    }
+
     /// Keeps a record that cannot be delivered where it lies. Copies of delivered ones are dropped later.
     void keep_early(Session<F>& s, std::uint64_t sequence, const RecordView& record, Path path) {
         const auto [entry, is_new] = s.early.try_emplace(sequence, record.header.kind, record.header.tag,

@@ -163,7 +163,7 @@ private:
             trace(s, "queue", *header);
         }
         if (!wire::is_numbered(header->kind)) {
-            if (!link.closed && !act_on_link(link, header->kind, bytes)) {
+            if (!link.closed && !link.fault && !act_on_link(link, header->kind, bytes)) {
                 reject(s, name_of(header->kind));
             }
             return;
@@ -212,7 +212,7 @@ private:
         }
         auto target = core_.fabric.import_key(link.queue.wire(), payload);
         if (!target) {
-            return false;
+            return core_.excuse_key(link, payload);
         }
         link.peer_hello = hello;
         link.peer_mailbox = std::move(*target);

@@ -50,7 +50,7 @@ public:
         }
         auto target = core_.fabric.import_key(link.queue.wire(), payload);
         if (!target) {
-            return false;
+            return core_.excuse_key(link, payload);
         }
         if (&link != link.session.link || core_.leaving || !accept(link, *offer, std::move(*target))) {
             core_.schedule(link, return_ring);

@@ -155,7 +155,7 @@ void SimFabric::post_shared_receives(Rail rail, std::span<const Receive> receive
         link->report_receive(state.shared_receives.front(), static_cast<std::uint32_t>(bytes.size()),
                              WorkStatus::ok);
         state.shared_receives.pop_front();
-        state.completions.back().visible = {};
+        state.show_completions();
     }
     // Far more senders try again than can succeed, but not thousands for each buffer.
     for (std::size_t tries = 64 * receives.size(); tries > 0 && !state.starved.empty(); --tries) {

@@ -34,6 +34,12 @@ struct RailState {
     std::deque<std::pair<QueuePair*, std::vector<std::byte>>> unmatched;
     std::deque<QueuedCompletion> completions;
     std::size_t outstanding = 0; ///< Requests and receives that may yet need room in `completions`.
+
+    void show_completions() {
+        for (QueuedCompletion& entry : completions) {
+            entry.visible = {};
+        }
+    }
 };
 
 class Node {

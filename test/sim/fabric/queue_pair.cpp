@@ -231,9 +231,8 @@ void QueuePair::close() {
             return entry.queue_pair == this && entry.of != QueuedCompletion::Of::shared_receive;
         });
     }
-    for (QueuedCompletion& entry : rail.completions) {
-        entry.visible = {}; // A device has written all of a link's completions by the time that it is closed.
-    }
+    rail.show_completions(); // A device has written all of a link's completions by the time that it is
+                             // closed.
     std::erase_if(node.events, [this](const Event& event) { return event.link == id; });
     node.links.erase(id);
     node.connector->closed(*this);

@@ -32,6 +32,18 @@ void take_copy(Request& request) {
     }
 }
 
+/// A record passes its check as soon as the bytes still to land equal those already there. Storing them
+/// again changes nothing, but ThreadSanitizer would see it race with the record's reader.
+void store_changes(Bytes piece, std::byte* to) {
+    for (; !piece.empty() && piece.front() == *to; ++to) {
+        piece = piece.subspan(1);
+    }
+    while (!piece.empty() && piece.back() == to[piece.size() - 1]) {
+        piece = piece.first(piece.size() - 1);
+    }
+    std::ranges::copy(piece, to);
+}
+
 Access remote_access(Request::Kind kind) {
     return kind == Request::Kind::write  ? Access::remote_write
            : kind == Request::Kind::read ? Access::remote_read
@@ -238,7 +250,7 @@ void QueuePair::land_piece(Request& request) {
         }
     } else if (request.carries_bytes()) {
         const std::byte* source = request.copy ? request.copy->data() : request.local.data;
-        std::copy(source + begin, source + end, remote + begin);
+        store_changes({source + begin, source + end}, remote + begin);
         far_node.wake();
     } else if (state == State::open) {
         std::copy(remote + begin, remote + end, request.local.data + begin);

@@ -187,6 +187,20 @@ TEST(Failover, OneRailWaitsOutAnOutage) {
     EXPECT_GT(job[0].counters.link_failures, 0);
 }
 
+// Until then the first copy could still land, on top of whatever is put there next.
+TEST(Failover, APutIsRepeatedOnlyOnceTheTargetHasClosedTheOldLink) {
+    Job job(2, spec_with(), {roce});
+    job.stream(0, 1, 1);
+    job.cluster.run_for(1ms);
+    job[1].pause(5s);
+    Move move(job, put, small_page);
+    job[0].node.links.begin()->second->fail(WorkStatus::unreachable, "test");
+    job.cluster.run_for(4s);
+    EXPECT_EQ(job[0].counters.connections, 2);
+    EXPECT_FALSE(move.transfer->outcome);
+    EXPECT_TRUE(move.succeeds(2s));
+}
+
 TEST(Failover, AnAtomicWhoseAnswerIsLostIsReportedAndNotRepeated) {
     Job job(2);
     const auto word = job.buffer(8, {});
