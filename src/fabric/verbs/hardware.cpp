@@ -9,6 +9,10 @@
 namespace ibring::verbs {
 namespace {
 
+/// siw's library takes the mapping offset 576 KiB for an error, and refuses whichever queue the kernel puts
+/// there. The completion queue is mapped first, and at this size it covers that offset.
+constexpr std::uint32_t siw_least_cq_size = 32768;
+
 /// Beyond its window, a link's own queue holds the protocol's four spare receives and our empty one.
 constexpr std::size_t spare_receives = 5;
 /// Room for the empty receives of links that the protocol has not yet heard of.
@@ -44,7 +48,8 @@ Adapter::Adapter(const Device& device, const Settings& settings)
     : name(device.name), capabilities(device.capabilities), numa_node(device.numa_node),
       context(created<Context>(open_device(name).release(), name, "open the device")),
       domain(created<Domain>(ibv_alloc_pd(context.get()), name, "make a protection domain")),
-      reports_last_receive(device.driver != "rxe") {
+      reports_last_receive(device.driver != "rxe"),
+      least_cq_size(device.driver == "siw" ? siw_least_cq_size : 0) {
     capabilities.atomics = capabilities.atomics && !settings.disable.atomics;
     make_nonblocking(context->async_fd);
 }
@@ -58,8 +63,9 @@ LocalPort::LocalPort(Adapter& owner, Port facts, const Settings& settings, bool 
     const std::uint32_t size = at_most(settings.cq_size + spare, adapter.capabilities.max_cq_size);
     completion_capacity = static_cast<std::uint32_t>(size - std::min<std::size_t>(spare, size));
     completions = created<CompletionQueue>(
-        ibv_create_cq(adapter.context.get(), static_cast<int>(size), nullptr, nullptr, 0), port.name,
-        "make a completion queue");
+        ibv_create_cq(adapter.context.get(), static_cast<int>(std::max(size, adapter.least_cq_size)), nullptr,
+                      nullptr, 0),
+        port.name, "make a completion queue");
     if (shared_receives) {
         if (settings.receive_buffers_max > adapter.capabilities.max_srq_depth) {
             throw Error(port.name,

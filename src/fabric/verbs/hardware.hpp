@@ -21,6 +21,7 @@ struct Adapter {
     std::atomic<bool> dead = false;
     /// Says when a failed queue pair has let go of the shared receive queue.
     std::atomic<bool> reports_last_receive;
+    std::uint32_t least_cq_size;
 };
 
 class LocalPort {
