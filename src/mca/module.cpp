@@ -65,7 +65,7 @@ Module::Module(const Job& this_job) : Btl{}, job(this_job), threaded_(this_job.t
     set_limits(*this, job.settings);
     // In place: an eager message that has to wait stays in the user's buffer, and is still copied only once.
     btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_SEND_INPLACE | MCA_BTL_FLAGS_RDMA |
-                MCA_BTL_FLAGS_ATOMIC_FOPS | series::extra_btl_flags;
+                MCA_BTL_FLAGS_ATOMIC_OPS | MCA_BTL_FLAGS_ATOMIC_FOPS | series::extra_btl_flags;
     btl_add_procs = add_procs;
     btl_del_procs = del_procs;
     btl_register_error = register_error;

@@ -130,7 +130,7 @@ int transfer(Btl* btl, Endpoint* endpoint, void* local, std::uint64_t remote, Op
 void atomic_done(Operation& operation, Status status) {
     auto& request = static_cast<AtomicRequest&>(operation);
     const RdmaCallback callback = request.callback;
-    if (status == Status::ok) {
+    if (status == Status::ok && callback.local != nullptr) {
         std::memcpy(callback.local, &request.result, sizeof request.result);
     }
     callback.module->atomics.give_back(request);
@@ -166,6 +166,15 @@ int fetch_and_op(Btl* btl, Endpoint* endpoint, void* local, std::uint64_t remote
                         {AtomicKind::fetch_add, operand}, remote, remote_handle, flags);
 }
 
+/// osc/rdma unlocks from inside a put's callback. Without this entry it would first wait there for room
+/// for a result, in a buffer that only its own callers can empty.
+int operate(Btl* btl, Endpoint* endpoint, std::uint64_t remote, OpalHandle* remote_handle,
+            mca_btl_base_atomic_op_t operation, std::uint64_t operand, int flags, int order,
+            mca_btl_base_rdma_completion_fn_t function, void* context, void* data) noexcept {
+    return fetch_and_op(btl, endpoint, nullptr, remote, nullptr, remote_handle, operation, operand, flags,
+                        order, function, context, data);
+}
+
 int compare_and_swap(Btl* btl, Endpoint* endpoint, void* local, std::uint64_t remote,
                      OpalHandle* local_handle, OpalHandle* remote_handle, std::uint64_t compare,
                      std::uint64_t value, int flags, int /*order*/,
@@ -181,6 +190,7 @@ void install_one_sided(Btl& btl) {
     btl.btl_deregister_mem = deregister_memory;
     btl.btl_get = transfer<Transfer::Direction::get>;
     btl.btl_put = transfer<Transfer::Direction::put>;
+    btl.btl_atomic_op = operate;
     btl.btl_atomic_fop = fetch_and_op;
     btl.btl_atomic_cswap = compare_and_swap;
     btl.btl_atomic_flags = MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_CSWAP;
