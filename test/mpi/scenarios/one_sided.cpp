@@ -3,7 +3,6 @@
 #include "support/pattern.hpp"
 
 #include <algorithm>
-#include <array>
 #include <functional>
 #include <numeric>
 #include <vector>
@@ -15,7 +14,13 @@ namespace {
 enum class Kind { created, allocated, dynamic };
 enum class Sync { fence, start_and_post, exclusive_lock, shared_lock, lock_all };
 
-constexpr std::array kinds{Kind::created, Kind::allocated, Kind::dynamic};
+/// The argument "static" leaves dynamic windows out.
+std::vector<Kind> kinds() {
+    if (argument() == "static") {
+        return {Kind::created, Kind::allocated};
+    }
+    return {Kind::created, Kind::allocated, Kind::dynamic};
+}
 
 /// Zeroed memory on every rank of the job, addressed in bytes.
 class Window {
@@ -145,7 +150,7 @@ void draw_tickets(const std::function<std::int64_t(const Window&, int owner)>& d
 } // namespace
 
 SCENARIO(put_and_get) {
-    for (const Kind kind : kinds) {
+    for (const Kind kind : kinds()) {
         const Window window(kind, 900 * kib + 3);
         for (const Sync sync :
              {Sync::fence, Sync::start_and_post, Sync::exclusive_lock, Sync::shared_lock, Sync::lock_all}) {
@@ -184,7 +189,7 @@ SCENARIO(requests_and_flushes) {
 // Every rank adds to every rank's array at once, then reads its partner's sums as it replaces them.
 SCENARIO(accumulate) {
     constexpr int count = 3000;
-    for (const Kind kind : kinds) {
+    for (const Kind kind : kinds()) {
         const Window window(kind, count * sizeof(std::int64_t));
         std::vector<std::int64_t> terms(count);
         std::iota(terms.begin(), terms.end(), rank());
@@ -204,6 +209,36 @@ SCENARIO(accumulate) {
             CHECK_THAT(window.words()[index], ==, partner() + index);
         }
     }
+}
+
+// osc/rdma offers a single element to the transport's atomics, which take only a 64-bit integer sum.
+SCENARIO(accumulate_one) {
+    struct Cells {
+        std::int64_t sum, largest, replaced;
+        double real;
+        std::int32_t narrow;
+    };
+    const Window window(Kind::created, sizeof(Cells));
+    const Cells terms{rank() + 1, rank() + 1, rank() + 1, 0.5, 3};
+    const auto apply = [&](std::size_t offset, MPI_Datatype type, MPI_Op operation) {
+        MPI_Accumulate(reinterpret_cast<const char*>(&terms) + offset, 1, type, partner(),
+                       static_cast<MPI_Aint>(offset), 1, type, operation, window);
+    };
+    for (const Sync sync : {Sync::lock_all, Sync::exclusive_lock, Sync::fence}) {
+        window.epoch(sync, [&] {
+            apply(offsetof(Cells, sum), MPI_INT64_T, MPI_SUM);
+            apply(offsetof(Cells, largest), MPI_INT64_T, MPI_MAX);
+            apply(offsetof(Cells, replaced), MPI_INT64_T, MPI_REPLACE);
+            apply(offsetof(Cells, real), MPI_DOUBLE, MPI_SUM);
+            apply(offsetof(Cells, narrow), MPI_INT32_T, MPI_SUM);
+        });
+    }
+    const Cells& cells = *reinterpret_cast<const Cells*>(window.bytes().data());
+    CHECK_THAT(cells.sum, ==, 3 * (partner() + 1));
+    CHECK_THAT(cells.largest, ==, partner() + 1);
+    CHECK_THAT(cells.replaced, ==, partner() + 1);
+    CHECK_THAT(cells.real, ==, 1.5);
+    CHECK_THAT(cells.narrow, ==, 9);
 }
 
 SCENARIO(fetch_and_op) {

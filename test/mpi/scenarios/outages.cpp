@@ -17,11 +17,11 @@ namespace {
 
 /// Rank 0 alone works the switch.
 void set_link(bool up) {
-    if (std::getenv("IBRING_TEST_GUEST") == nullptr) {
-        fail("this scenario takes a network interface down, so it runs only in a test guest");
-    }
     if (rank() != 0) {
         return;
+    }
+    if (std::getenv("IBRING_TEST_GUEST") == nullptr) {
+        fail("this scenario takes a network interface down, so it runs only in a test guest");
     }
     ifreq request{};
     fmt::format("rail{}", argument()).copy(request.ifr_name, IFNAMSIZ - 1);
