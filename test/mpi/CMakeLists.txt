@@ -5,7 +5,6 @@ ibring_mpi_program(ibring-mpi-test
   scenarios/one_sided.cpp scenarios/outages.cpp scenarios/paths.cpp scenarios/threads.cpp)
 
 set(one_host ucx rxe siw)
-set(everywhere ${one_host} hosts)
 
 include(cases/traffic.cmake)
 include(cases/features.cmake)

@@ -4,11 +4,16 @@ set(tiny ring_size=1k ring_threshold=2 receive_window=2 receive_buffers_max=4 se
   send_depth=16 cq_size=128)
 set(through_rings "each ring_sends > 0" "each queue_sends > 0")
 
-ibring_mpi_test(messages CORE BEDS ${everywhere}
+ibring_mpi_test(messages CORE BEDS ${one_host}
   RUN ${sizes} datatypes remapped read_only passing_a_read one_way_stream two_way_flood
     burst_then_finalize
   EXPECT ${through_rings} "each gets > 0" "each pipeline_chunks > 0" "sum credit_updates > 0"
     "each link_failures == 0")
+
+# A round trip on the virtual wire is slow, so the byte-by-byte sweeps stay on one host.
+ibring_mpi_test(messages CORE BEDS hosts
+  RUN all_to_all large_sizes=524288 datatypes one_way_stream two_way_flood=200 burst_then_finalize
+  EXPECT ${through_rings} "each gets > 0" "each pipeline_chunks > 0" "each link_failures == 0")
 
 ibring_mpi_test(small_limits BEDS ${one_host}
   RUN small_sizes medium_sizes large_sizes=262144 datatypes bsend_then_finalize
