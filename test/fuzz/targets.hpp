@@ -14,7 +14,7 @@ void device_file(Bytes input);
 
 // live.cpp
 void card(Bytes input);
-void handle(Bytes input);
-void records(Bytes input);
+void handle(Bytes bytes);
+void records(Bytes bytes);
 
 } // namespace ibring::fuzz
