@@ -1,6 +1,10 @@
 #include "protocol/digest.hpp"
 
 #define XXH_INLINE_ALL
+// An x86 without AVX2 is most likely emulated, where plain multiplies are many times faster than SSE2.
+#ifdef __x86_64__
+#define XXH_VECTOR XXH_SCALAR
+#endif
 #include <xxhash.h>
 
 namespace ibring {

@@ -34,18 +34,20 @@ public:
 
     /// Bytes from a record's start to the end of its seal.
     static constexpr std::uint32_t extent(std::size_t payload) {
-        return std::max(line, static_cast<std::uint32_t>((payload + overhead + 7) / 8 * 8));
+        return payload <= Payload::short_size ? line
+                                              : static_cast<std::uint32_t>((payload + overhead + 7) / 8 * 8);
     }
 
     [[nodiscard]] std::uint32_t max_payload() const { return max_payload_; }
 
 protected:
-    static constexpr std::uint32_t overhead = sizeof(wire::Header) + sizeof(std::uint64_t);
+    /// Of a record longer than a line, whose seal has two words.
+    static constexpr std::uint32_t overhead = sizeof(wire::Header) + 2 * sizeof(std::uint64_t);
 
-    static_assert(Payload::short_size + overhead == line);
+    static_assert(sizeof(wire::Header) + Payload::short_size + sizeof(std::uint64_t) == line);
 
     static constexpr std::uint32_t stride(std::size_t payload) {
-        return static_cast<std::uint32_t>((payload + overhead + line - 1) / line * line);
+        return (extent(payload) + line - 1) / line * line;
     }
 
     /// How much of the ring proper a record at `offset` takes.
@@ -137,9 +139,14 @@ public:
             word(record).store(words[0], std::memory_order_release);
         } else {
             *reinterpret_cast<wire::Header*>(record) = header;
-            const std::uint64_t content =
-                run.length == line ? line_digest(record) : digest(record, sizeof header + header.length);
-            seal.store(stamp(sequence) ^ content, std::memory_order_relaxed);
+            if (run.length == line) {
+                seal.store(stamp(sequence) ^ line_digest(record), std::memory_order_relaxed);
+            } else {
+                word(record + run.length - 16)
+                    .store(stamp(sequence) ^ digest(record, sizeof header + header.length),
+                           std::memory_order_relaxed);
+                seal.store(stamp(sequence), std::memory_order_relaxed);
+            }
         }
         return run;
     }
@@ -244,9 +251,12 @@ private:
         if (length > max_payload_) {
             return 0;
         }
-        const std::uint64_t content = unstamp(record + extent(length), sequence);
-        const bool whole =
-            content == marker(record, second) || content == digest(record, sizeof(wire::Header) + length);
+        // A bare stamp says that the end has landed. Before that, a check over every byte would be wasted.
+        std::byte* end = record + extent(length);
+        const std::uint64_t content = unstamp(end, sequence);
+        const bool whole = content == 0
+                               ? unstamp(end - 8, sequence) == digest(record, sizeof(wire::Header) + length)
+                               : content == marker(record, second);
         return whole ? footprint(cursor_, length) : 0;
     }
 

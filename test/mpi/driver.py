@@ -30,9 +30,10 @@ class Bed:
     hosts: tuple[str, ...] = ()
 
 
+# The scenarios aim at the built-in thresholds, so the beds undo what the device table changes of those.
 BEDS = {
-    "ucx": Bed("ucx", ["fabric=ucx"]),
-    "rxe": Bed("verbs", ["if_include=rxe0"], "guest"),
+    "ucx": Bed("ucx", ["fabric=ucx", "burst_limit=16k"]),
+    "rxe": Bed("verbs", ["if_include=rxe0", "chunk_size=512k"], "guest"),
     "siw": Bed("verbs", ["if_include=siw0"], "guest"),
     "hosts": Bed("verbs", [], "two-hosts", ("node0", "node1")),
 }
