@@ -74,6 +74,7 @@ public:
     Pool<Descriptor> descriptors;
     Pool<TransferRequest> transfers;
     Pool<AtomicRequest> atomics;
+    std::vector<Region*> windows;
     PeerFailures failures{*this};
     mca_btl_base_module_error_cb_fn_t error_callback = nullptr;
 

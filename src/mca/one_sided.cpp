@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstring>
 
 namespace ibring::mca {
@@ -30,7 +31,11 @@ OpalHandle* register_memory(Btl* btl, Endpoint* endpoint, void* base, std::size_
     const auto offer = [&](RegionUse use, const Peer* to) {
         return module.guarded([&] {
             const auto lock = module.lock();
-            return handle_of(module.offer(base, length, use, to));
+            Region* region = module.offer(base, length, use, to);
+            if (use == RegionUse::window) {
+                module.windows.push_back(region);
+            }
+            return handle_of(region);
         });
     };
     if (endpoint == MCA_BTL_ENDPOINT_ANY) {
@@ -57,6 +62,7 @@ int deregister_memory(Btl* btl, OpalHandle* handle) noexcept {
         Module& module = Module::of(btl);
         module.guarded([&] {
             const auto lock = module.lock();
+            std::erase(module.windows, region);
             module.withdraw(region);
         });
     }
@@ -137,17 +143,32 @@ void atomic_done(Operation& operation, Status status) {
     complete(callback, "an atomic operation on", status, false);
 }
 
+/// Within one host, the osc/rdma of Open MPI 4.1 gives a rank no handle for its own window. Its
+/// compare-and-swap must still go where the other ranks' go, because those take no lock.
+OpalHandle* own_window_at(const Module& module, std::uint64_t address) {
+    const auto found = std::ranges::find_if(module.windows, [&](const Region* window) {
+        return address - window->handle.base < window->handle.length;
+    });
+    return found == module.windows.end() ? nullptr : handle_of(*found);
+}
+
 /// osc/rdma tries operations that were never advertised, and takes a lock when told that they are missing.
 /// 4.1 also tries compare-and-swap on memory that it maps itself, for which it has no handle.
 int start_atomic(const RdmaCallback& callback, AtomicOperands operands, std::uint64_t remote,
                  OpalHandle* remote_handle, int flags) noexcept {
     if ((flags & (MCA_BTL_ATOMIC_FLAG_32BIT | MCA_BTL_ATOMIC_FLAG_FLOAT)) != 0 ||
-        remote % sizeof(std::uint64_t) != 0 || remote_handle == nullptr || callback.endpoint == nullptr) {
+        remote % sizeof(std::uint64_t) != 0 || callback.endpoint == nullptr) {
         return OPAL_ERR_NOT_SUPPORTED;
     }
     Module& module = *callback.module;
     return module.guarded([&] {
         const auto lock = module.lock();
+        if (remote_handle == nullptr && peer_of(callback.endpoint).id == module.job.self) {
+            remote_handle = own_window_at(module, remote);
+        }
+        if (remote_handle == nullptr) {
+            return OPAL_ERR_NOT_SUPPORTED;
+        }
         AtomicRequest& request = module.atomics.take();
         request = {{{atomic_done}, operands, remote, remote_handle}, callback};
         module.start(peer_of(callback.endpoint), request);
