@@ -229,7 +229,8 @@ private:
     void lose(Link<F>& link, LinkFault fault, bool tell_peer, bool reconnect = true) {
         Session<F>& s = link.session;
         paths_.sender.refresh(s);
-        if (s.announced_leaving) {
+        // A peer that has heard our goodbye closes without saying its own.
+        if (s.announced_leaving || link.said_goodbye) {
             end(s, State::left);
             return;
         }
