@@ -35,7 +35,7 @@ BEDS = {
     "ucx": Bed("ucx", ["fabric=ucx", "burst_limit=16k"]),
     "rxe": Bed("verbs", ["if_include=rxe0", "chunk_size=512k"], "guest"),
     "siw": Bed("verbs", ["if_include=siw0"], "guest"),
-    "hosts": Bed("verbs", [], "two-hosts", ("node0", "node1")),
+    "hosts": Bed("verbs", ["chunk_size=512k"], "two-hosts", ("node0", "node1")),
 }
 
 ENVIRONMENT = {

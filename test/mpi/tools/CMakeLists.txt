@@ -24,10 +24,10 @@ ibring_mpi_test(bench_names_another_transport BEDS ucx
   SAYS "Transport: NOT ibring")
 
 ibring_mpi_test(low_latency_profile BEDS ucx rxe CORE PROGRAM ibring-bench
-  MPIRUN --tune ${profiles}/low-latency.conf RUN --sizes=8,1m --time=0 --verify
+  MPIRUN --tune ${profiles}/low-latency.conf RUN --sizes=8,1m --time=0 --verify SET chunk_size= burst_limit=
   EXPECT "each queue_sends < 16" "each pinned_peak > 1048576")
 ibring_mpi_test(low_memory_profile BEDS ucx rxe CORE PROGRAM ibring-bench
-  MPIRUN --tune ${profiles}/low-memory.conf RUN --sizes=8,1m --time=0 --verify
+  MPIRUN --tune ${profiles}/low-memory.conf RUN --sizes=8,1m --time=0 --verify SET chunk_size= burst_limit=
   EXPECT "each pinned_peak < 1048576")
 
 ibring_mpi_test(device_file_applies BEDS ucx rxe PROGRAM ibring-bench RUN --sizes=8 --time=0 --verify
