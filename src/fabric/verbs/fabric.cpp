@@ -10,8 +10,6 @@
 namespace ibring::verbs {
 namespace {
 
-using Kind = Event::Kind;
-
 constexpr Time last_receive_patience = std::chrono::milliseconds(100);
 
 Capabilities capabilities_of(const Hardware& hardware) {
@@ -106,7 +104,7 @@ void VerbsFabric::raise(Event notice) {
 }
 
 void VerbsFabric::interpret(Event notice) {
-    if (notice.kind != Kind::connected && notice.kind != Kind::link_failed) {
+    if (notice.kind != Event::Kind::connected && notice.kind != Event::Kind::link_failed) {
         events_.push_back(std::move(notice));
         return;
     }
@@ -114,7 +112,7 @@ void VerbsFabric::interpret(Event notice) {
     if (found == links_.end()) {
         return;
     }
-    if (notice.kind == Kind::connected) {
+    if (notice.kind == Event::Kind::connected) {
         announce(*found->second);
     } else {
         fail(*found->second, std::move(notice.cause));
@@ -124,7 +122,7 @@ void VerbsFabric::interpret(Event notice) {
 void VerbsFabric::announce(Link& link) {
     if (!std::exchange(link.announced, true)) {
         link.heard = true;
-        events_.push_back({Kind::connected, link.peer, link.route, link.id, link.traits});
+        events_.push_back({Event::Kind::connected, link.peer, link.route, link.id, link.traits});
     }
 }
 
@@ -139,14 +137,15 @@ void VerbsFabric::fail(Link& link, std::string cause) {
         announce(link);
     }
     if (!std::exchange(link.failed, true)) {
-        events_.push_back({Kind::link_failed, link.peer, link.route, link.id, link.traits, std::move(cause)});
+        events_.push_back(
+            {Event::Kind::link_failed, link.peer, link.route, link.id, link.traits, std::move(cause)});
     }
 }
 
 void VerbsFabric::refused(Link& link, int error) {
     // Were the queue pair left running, later requests would arrive with this one missing.
     stop(link);
-    raise({.kind = Kind::link_failed,
+    raise({.kind = Event::Kind::link_failed,
            .link = link.id,
            .cause = passing_error("", "post a request", error).cause()});
 }

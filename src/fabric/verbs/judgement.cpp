@@ -8,8 +8,6 @@
 namespace ibring::verbs {
 namespace {
 
-using Kind = Problem::Kind;
-
 std::string interface_of(const Port& port) {
     return port.interfaces.empty() ? "its network interface" : port.interfaces.front().name;
 }
@@ -19,14 +17,15 @@ std::optional<Problem> check_state(const Port& port) {
         return std::nullopt;
     }
     if (port.link_layer != LinkLayer::infiniband) {
-        return Problem{Kind::link_down, port.name, "the link is down",
+        return Problem{Problem::Kind::link_down, port.name, "the link is down",
                        fmt::format("check the cable, and bring {} up with ip link", interface_of(port))};
     }
     if (port.state == "down") {
-        return Problem{Kind::link_down, port.name, "the link is down", "check the cable and the switch port"};
+        return Problem{Problem::Kind::link_down, port.name, "the link is down",
+                       "check the cable and the switch port"};
     }
     return Problem{
-        Kind::no_subnet_manager, port.name,
+        Problem::Kind::no_subnet_manager, port.name,
         fmt::format("the link is up, but no subnet manager has activated it (state {})", port.state),
         "start a subnet manager, such as opensm, on this fabric"};
 }
@@ -45,7 +44,7 @@ std::optional<Problem> choose_partition(Port& port, const Settings& settings) {
     }
     if (!best) {
         return Problem{
-            Kind::no_partition, port.name,
+            Problem::Kind::no_partition, port.name,
             settings.pkey != 0 ? fmt::format("the port is not in partition {:#x}", settings.pkey)
                                : "the port is in no partition",
             "set btl_ibring_pkey to one of the port's partitions, or have the subnet manager add it"};
@@ -73,7 +72,7 @@ std::optional<Problem> choose_gids(Port& port, const Settings& settings) {
         std::erase_if(port.preferred_gids,
                       [&](const auto& entry) { return entry.index != settings.gid_index; });
         if (port.preferred_gids.empty()) {
-            return Problem{Kind::no_address, port.name,
+            return Problem{Problem::Kind::no_address, port.name,
                            fmt::format("the GID table has no entry {}", settings.gid_index),
                            "leave btl_ibring_gid_index unset, so that a GID is chosen"};
         }
@@ -81,7 +80,7 @@ std::optional<Problem> choose_gids(Port& port, const Settings& settings) {
         return std::nullopt;
     }
     if (port.gids.empty()) {
-        return Problem{Kind::no_address, port.name, "the GID table is empty",
+        return Problem{Problem::Kind::no_address, port.name, "the GID table is empty",
                        fmt::format("give {} an IP address", interface_of(port))};
     }
     std::ranges::sort(port.preferred_gids, {}, [](const GidEntry& entry) {
@@ -103,7 +102,8 @@ std::optional<Problem> find_problem(Port& port, const Settings& settings) {
     }
     if (port.link_layer == LinkLayer::iwarp) {
         if (routable_addresses(port).empty()) {
-            return Problem{Kind::no_address, port.name, "iWARP needs an IP address, and the port has none",
+            return Problem{Problem::Kind::no_address, port.name,
+                           "iWARP needs an IP address, and the port has none",
                            fmt::format("give {} an IP address", interface_of(port))};
         }
         return std::nullopt;
@@ -141,7 +141,7 @@ std::string_view to_string(Problem::Kind kind) {
     constexpr std::array names{"no_device",     "no_device_node", "no_permission", "no_provider",
                                "device_failed", "unsupported",    "link_down",     "no_subnet_manager",
                                "no_address",    "no_partition",   "not_selected"};
-    static_assert(names.size() == static_cast<std::size_t>(Kind::not_selected) + 1);
+    static_assert(names.size() == static_cast<std::size_t>(Problem::Kind::not_selected) + 1);
     return names.at(static_cast<std::size_t>(kind));
 }
 

@@ -12,20 +12,19 @@
 namespace ibring::verbs {
 namespace {
 
-using Kind = Problem::Kind;
-
 Problem failure(const Error& error) {
-    return {Kind::device_failed, error.device(), error.cause(), error.remedy()};
+    return {Problem::Kind::device_failed, error.device(), error.cause(), error.remedy()};
 }
 
 Problem open_problem(const Device& device, int error) {
     if (error == ENODEV) {
-        return {Kind::no_provider, device.name,
+        return {Problem::Kind::no_provider, device.name,
                 fmt::format("libibverbs has no provider library for its driver ({})", device.driver),
                 "install the ibverbs-providers package, or the vendor's own"};
     }
     if (error == EACCES || error == EPERM) {
-        return {Kind::no_permission, device.name, "this process has no permission to open its device node",
+        return {Problem::Kind::no_permission, device.name,
+                "this process has no permission to open its device node",
                 "allow /dev/infiniband in the container's or the job's device cgroup"};
     }
     return failure(resource_error(device.name, "open the device", error));
@@ -158,9 +157,9 @@ void read_device(ibv_context* context, Device& device, const Settings& settings,
     const ibv_transport_type transport = context->device->transport_type;
     if ((transport != IBV_TRANSPORT_IB && transport != IBV_TRANSPORT_IWARP) ||
         device.capabilities.max_read_depth == 0) {
-        device.problem =
-            Problem{Kind::unsupported, device.name, "the device has no reliable connections with reads",
-                    "use an InfiniBand, RoCE or iWARP adapter, or set btl_ibring_fabric to ucx"};
+        device.problem = Problem{Problem::Kind::unsupported, device.name,
+                                 "the device has no reliable connections with reads",
+                                 "use an InfiniBand, RoCE or iWARP adapter, or set btl_ibring_fabric to ucx"};
         return;
     }
     try_queue_pairs(context, device, settings);

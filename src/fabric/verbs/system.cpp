@@ -21,7 +21,6 @@ namespace ibring::verbs {
 namespace {
 
 namespace fs = std::filesystem;
-using Kind = Problem::Kind;
 
 constexpr const char* devices_folder = "/sys/class/infiniband";
 
@@ -49,17 +48,18 @@ std::optional<Problem> check_node(const std::string& device) {
         }
         const std::string node = fs::path("/dev/infiniband") / entry.filename();
         if (access(node.c_str(), F_OK) != 0 && errno != EACCES) {
-            return Problem{Kind::no_device_node, device, fmt::format("the device node {} is missing", node),
+            return Problem{Problem::Kind::no_device_node, device,
+                           fmt::format("the device node {} is missing", node),
                            "pass /dev/infiniband into the container, or have udev create it"};
         }
         if (faccessat(AT_FDCWD, node.c_str(), R_OK | W_OK, AT_EACCESS) != 0) {
-            return Problem{Kind::no_permission, device,
+            return Problem{Problem::Kind::no_permission, device,
                            fmt::format("this user has no permission to open {}", node),
                            "allow reading and writing it; rdma-core's udev rules give it mode 0666"};
         }
         return std::nullopt;
     }
-    return Problem{Kind::no_device_node, device, "the kernel offers no device node for it",
+    return Problem{Problem::Kind::no_device_node, device, "the kernel offers no device node for it",
                    "load the ib_uverbs module"};
 }
 

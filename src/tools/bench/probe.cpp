@@ -15,8 +15,8 @@ int note_component(dl_phdr_info* object, std::size_t /*size*/, void* found) {
     for (const std::string framework : {"pml", "mtl", "btl"}) {
         const std::string prefix = "mca_" + framework + "_";
         if (file.starts_with(prefix)) {
-            const std::string name(file.substr(prefix.size(), file.find('.') - prefix.size()));
-            static_cast<std::vector<std::string>*>(found)->push_back(framework + "/" + name);
+            const std::string_view name = file.substr(prefix.size(), file.find('.') - prefix.size());
+            static_cast<std::vector<std::string>*>(found)->push_back((framework + "/").append(name));
         }
     }
     return 0;

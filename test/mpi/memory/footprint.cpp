@@ -39,7 +39,7 @@ void check_levelling(std::size_t rounds, const std::function<void(std::size_t)>&
     constexpr std::size_t stretches = 5;
     const std::size_t each = rounds / stretches;
     ibring::Counters first = counters();
-    std::size_t first_resident = 0;
+    [[maybe_unused]] std::size_t first_resident = 0;
     for (std::size_t stretch = 0; stretch < stretches; ++stretch) {
         const double start = MPI_Wtime();
         for (std::size_t i = 0; i < each; ++i) {
