@@ -7,3 +7,6 @@ target_compile_options(page_changes PRIVATE -O0)
 ibring_test(memory-test LABEL unit
   SOURCES cache_property_test.cpp kernel_watch_test.cpp pinned_memory_test.cpp
   LIBRARIES ibring_memory page_changes rapidcheck)
+
+# These files share names, so they cannot be linted as one.
+set_target_properties(memory-test PROPERTIES UNITY_BUILD OFF)

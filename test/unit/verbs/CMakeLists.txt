@@ -9,3 +9,6 @@ add_test(NAME rxe.verbs_fabric
   COMMAND ${PROJECT_SOURCE_DIR}/scripts/guest exec ${PROJECT_BINARY_DIR}/test/guest --timeout 200 --
           $<TARGET_FILE:verbs-device-test>)
 set_tests_properties(rxe.verbs_fabric PROPERTIES LABELS rxe FIXTURES_REQUIRED guest RUN_SERIAL ON)
+
+# These files share names, so they cannot be linted as one.
+set_target_properties(verbs-test PROPERTIES UNITY_BUILD OFF)
