@@ -44,7 +44,8 @@ ENVIRONMENT = {
     # Should UCX choose TCP, it stays on this machine.
     "UCX_NET_DEVICES": "lo",
     # Open MPI leaks, so a leak does not fail the process: verdict.py picks out the plugin's.
-    "LSAN_OPTIONS": "exitcode=0",
+    # It reads two frames. Deeper ones are mostly junk, and take a minute to look up.
+    "LSAN_OPTIONS": "exitcode=0:malloc_context_size=2",
     # Open MPI and UCX patch munmap and its kin, which the runtime's link-order check objects to.
     "ASAN_OPTIONS": "verify_asan_link_order=0:abort_on_error=1",
 }
