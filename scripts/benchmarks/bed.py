@@ -21,6 +21,11 @@ class Failure(Exception):
     """A command failed, or its output is not what it should be."""
 
 
+def failure_of(status: int, output: str) -> Failure:
+    lines = [line for line in output.splitlines() if line.strip("- ")]
+    return Failure("\n    ".join(["timed out" if status == TIMED_OUT else f"status {status}", *lines[:12]]))
+
+
 def run_here(command: list[str]) -> str:
     try:
         job = subprocess.run(
@@ -35,9 +40,7 @@ def run_here(command: list[str]) -> str:
     except OSError as error:
         raise Failure(f"cannot run {command[0]}: {error.strerror}") from error
     if job.returncode != 0:
-        lines = [line for line in (job.stderr or job.stdout).splitlines() if line.strip("- ")]
-        outcome = "timed out" if job.returncode == TIMED_OUT else f"status {job.returncode}"
-        raise Failure("\n    ".join([outcome, *lines[:12]]))
+        raise failure_of(job.returncode, job.stderr or job.stdout)
     return job.stdout
 
 
@@ -89,14 +92,14 @@ class Bed:
             return run_here([str(GUEST), "exec", str(self.guest_state), f"--timeout={self.timeout}", "--", *command])
         return run_here(["timeout", "--kill-after=10", str(self.timeout), *command])
 
+    def placed(self, launcher: list[str]) -> list[str]:
+        return [*launcher, *self.mpirun_options, *(["-H", ",".join(self.hosts)] if self.hosts else [])]
+
     def run_pair(self, launcher: list[str], first: list[str], second: list[str]) -> str:
         """Runs a job of two ranks, each with its own command."""
-        command = [*launcher, *self.mpirun_options]
-        if self.hosts:
-            command += ["-H", ",".join(self.hosts)]
         if first == second:
-            return self.run([*command, "-n", "2", *first])
-        return self.run([*command, "-n", "1", *first, ":", "-n", "1", *second])
+            return self.run([*self.placed(launcher), "-n", "2", *first])
+        return self.run([*self.placed(launcher), "-n", "1", *first, ":", "-n", "1", *second])
 
     def survey(self, device: str | None) -> None:
         """Fills `ports` and `parameters`."""

@@ -11,6 +11,11 @@ class Case(NamedTuple):
     size: int
     window: int | None = None  # None: ibring-bench's default
 
+    @property
+    def request(self) -> str:
+        """As ibring-bench takes it."""
+        return f"{self.test}:{self.size}" + (f" {self.window}" if self.window else "")
+
     def __str__(self) -> str:
         return f"{self.test} {size_text(self.size)}" + (f" x {self.window}" if self.window else "")
 

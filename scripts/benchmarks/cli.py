@@ -15,7 +15,7 @@ from pathlib import Path
 
 from . import contestants, instructions, measures, osu
 from .bed import Bed, Failure, Json, guest, run_here
-from .cases import parse_size
+from .cases import SIX, Case, parse_size
 from .contest import Contest
 from .contestants import Contestant
 from .report import Section
@@ -23,7 +23,7 @@ from .report import Section
 FORMAT_VERSION = 1  # of results.json; rises when a field goes away or changes its meaning
 CHECKOUT = Path(__file__).resolve().parents[2]
 USUAL_MEASURES = ["six", "sweep", "two-way", "counters"]
-MEASURES = [*USUAL_MEASURES, "instructions", "osu"]
+MEASURES = [*USUAL_MEASURES, "chosen", "instructions", "osu"]
 
 
 def words(text: str) -> list[str]:
@@ -32,6 +32,10 @@ def words(text: str) -> list[str]:
 
 def sizes(text: str) -> list[int]:
     return sorted({parse_size(word) for word in words(text)})
+
+
+def cases(text: str) -> list[Case]:
+    return [Case(test, parse_size(size)) for test, size in (word.split(":") for word in dict.fromkeys(words(text)))]
 
 
 def parse_options(description: str) -> argparse.Namespace:
@@ -51,8 +55,10 @@ def parse_options(description: str) -> argparse.Namespace:
     add("--contestants", type=words, metavar="A,B", help="of ibring, raw, openib, ucx, vader (all that the bed has)")
     add("--variant", action="append", default=[], metavar="'NAME=VALUE ...'",
         help="adds ibring with these parameters, or from build=DIR, as a contestant; may be repeated")
-    add("--rounds", type=int, metavar="N", help="runs of each contestant (3 in the guest, else 5)")
+    add("--rounds", type=int, metavar="N", help="jobs of each contestant (3 in the guest, else 5)")
     add("--time", type=float, default=0.3, metavar="SECONDS", help="for each timing in each round (0.3)")
+    add("--turns", type=int, metavar="N", help="the fewest at each timing in each round (3; 1 for raw)")
+    add("--cases", type=cases, default="latency:8,reused:4m", metavar="TEST:SIZE,...", help="for chosen (%(default)s)")
     add("--sizes", type=sizes, default="8,64,512,4k,16k,64k,256k,1m,4m", help="for sweep and counters (%(default)s)")
     add("--openib-options", metavar="'...'", help="all of the mpirun options that select btl/openib")
     add("--ucx-options", metavar="'...'", help="all of those that select pml/ucx, in place of the usual")
@@ -73,8 +79,8 @@ def parse_options(description: str) -> argparse.Namespace:
         parser.error("the measure osu needs --osu DIR")
     if options.rounds is None:
         options.rounds = 5 if options.native or options.hosts else 3
-    if min(options.rounds, options.time, options.timeout, *options.sizes) <= 0:
-        parser.error("--rounds, --time, --timeout and --sizes must be above zero")
+    if min(options.rounds, options.time, options.timeout, *options.sizes, 1 if options.turns is None else options.turns) <= 0:
+        parser.error("--rounds, --turns, --time, --timeout and --sizes must be above zero")
     return options
 
 
@@ -122,7 +128,8 @@ def compete(contest: Contest, options: argparse.Namespace, osu_programs: dict[st
     output.mkdir(parents=True, exist_ok=True)
     document: Json = {**setting(contest), "measures": {}}
     runners: dict[str, Callable[[], Section]] = {
-        "six": lambda: measures.six(contest),
+        "six": lambda: measures.compare(contest, "the six", SIX),
+        "chosen": lambda: measures.compare(contest, "chosen timings", options.cases),
         "sweep": lambda: measures.sweep(contest, options.sizes, output, document["description"]),
         "two-way": lambda: measures.two_way(contest),
         "counters": lambda: measures.counters(contest, options.sizes),
@@ -137,7 +144,7 @@ def compete(contest: Contest, options: argparse.Namespace, osu_programs: dict[st
 
         say(
             "# {description}\n\n{mpi}; launched from {launching_machine}, load {load_average}.\n"
-            "Medians of {rounds} interleaved rounds; in brackets, their range over the median.\n\n".format(**document)
+            "Medians of the turns in {rounds} rounds; in brackets, the range of their middle half over the median.\n\n".format(**document)
         )
         for one in contest.contestants:
             say(f"{one.name} is missing: {one.missing}.\n\n" if one.missing else "")
@@ -162,7 +169,7 @@ def run(options: argparse.Namespace) -> int:
     with guest(options.guest) if name == "guest" else nullcontext() as state:
         bed.guest_state = state
         bed.survey(options.device)
-        contest = Contest(bed, line_up(bed, options), options.rounds, options.time)
+        contest = Contest(bed, line_up(bed, options), options.rounds, options.time, options.turns)
         compete(contest, options, osu_programs)
     return int(any(one.failures for one in contest.contestants))
 

@@ -1,46 +1,25 @@
 """Runs the contestants in interleaved rounds, and sums the rounds up."""
 
-import statistics
+import csv
+import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from . import perftest
-from .bed import Bed, Failure, Json, json_in
+from .bed import Bed, Failure, Json, failure_of, json_in
 from .cases import Case, Timings
+from .conductor import GREETING
 from .contestants import Contestant, Kind
+from .series import Results, Series
 
 BENCH_FORMAT = 1
-
-
-@dataclass
-class Series:
-    """One contestant's figure for one case, from each round."""
-
-    rounds: list[float]
-
-    @property
-    def median(self) -> float:
-        return statistics.median(self.rounds)
-
-    @property
-    def spread(self) -> float:
-        """The range, over the median."""
-        return (max(self.rounds) - min(self.rounds)) / self.median
-
-
-Results = dict[str, dict[Case, Series]]  # by contestant
-
-
-def results_json(results: Results) -> Json:
-    return {
-        name: [
-            {**case._asdict(), "median_us": series.median, "spread": series.spread, "rounds_us": series.rounds}
-            for case, series in row.items()
-        ]
-        for name, row in results.items()
-    }
+CONDUCTOR = Path(__file__).resolve().with_name("conductor.py")
+TURN_SECONDS = 0.02
+LEAST_TURNS = 3
+CSV_ROW = r"\d+,(ibring|other),"
 
 
 @contextmanager
@@ -54,52 +33,105 @@ def turn(contestant: Contestant, what: str) -> Iterator[None]:
         print(f"bench: {contestant.name} FAILED: {failure}", file=sys.stderr, flush=True)
 
 
+@contextmanager
+def row_of(results: Results, contestant: Contestant, what: str) -> Iterator[dict[Case, Series]]:
+    """A contestant that fails leaves the results."""
+    row = results.pop(contestant.name)
+    with turn(contestant, what):
+        yield row
+        results[contestant.name] = row
+
+
+def check_row(contestant: Contestant, row: Json) -> None:
+    if int(row["format_version"]) != BENCH_FORMAT:
+        raise Failure(f"ibring-bench writes format {row['format_version']}, not {BENCH_FORMAT}")
+    if (row["transport"] == "ibring") != (contestant.kind == "ibring"):
+        raise Failure(f"the wrong transport ({row['transport']}) carried the messages")
+
+
+def competes(contestant: Contestant, case: Case) -> bool:
+    return contestant.kind != "raw" or case.test in perftest.PROGRAMS
+
+
+def figures(contestant: Contestant, outputs: dict[str, list[str]], case: Case) -> list[float]:
+    """Microseconds, from each of its turns."""
+    if contestant.kind == "raw":
+        return [perftest.microseconds(output) for output in outputs[case.request]]
+    heading = next(line for line in outputs[GREETING][0].splitlines() if line.startswith("format_version,"))
+    rows = list(csv.DictReader([heading, *(output.splitlines()[-1] for output in outputs[case.request])]))
+    check_row(contestant, rows[0])
+    return [float(row["median_us"]) for row in rows]
+
+
 @dataclass
 class Contest:
     bed: Bed
     contestants: list[Contestant]
     rounds: int
     seconds: float
+    least_turns: int | None = None
 
     def present(self, *kinds: Kind) -> list[Contestant]:
         return [one for one in self.contestants if one.kind in kinds and not one.missing]
 
     def interleave(self, what: str, field: list[Contestant], measure: Callable[[Contestant], Timings]) -> Results:
-        """Each round starts with another contestant, so that drift in the machine favours none."""
+        """For programs that run to their end. Each round starts with another contestant."""
         results: Results = {one.name: {} for one in field}
         for number in range(self.rounds if field else 0):
             first = number % len(field)
             for one in field[first:] + field[:first]:
-                if one.name not in results:
-                    continue
-                row = results.pop(one.name)  # It comes back unless this turn fails.
-                with turn(one, f"{what}, round {number + 1} of {self.rounds}"):
-                    for case, figure in measure(one).items():
-                        row.setdefault(case, Series([])).rounds.append(figure)
-                    results[one.name] = row
+                if one.name in results:
+                    with row_of(results, one, self._title(what, number)) as row:
+                        for case, figure in measure(one).items():
+                            row.setdefault(case, Series([])).rounds.append([figure])
         return {one.name: results[one.name] for one in field if one.name in results}
 
-    def run_bench(self, contestant: Contestant, cases: list[Case], *options: str) -> dict[Case, Json]:
-        """One job of ibring-bench. All of the cases that have a window must have the same test and size."""
-        requests = dict.fromkeys(f"{case.test}:{case.size}" for case in cases)
-        windows = ",".join(str(case.window) for case in cases if case.window)
-        command = [self.bed.program("ibring-bench"), *requests, "--format=json", f"--time={self.seconds}", *options]
-        command += [f"--window={windows}"] if windows else []
+    def time(self, what: str, cases: list[Case]) -> Results:
+        """In each round the contestants start anew, and take short turns at each case."""
+        field = self.present("ibring", "peer")
+        field += [one for one in self.present("raw") if any(competes(one, case) for case in cases)]
+        results: Results = {one.name: {} for one in field}
+        for number in range(self.rounds):
+            if left := [one for one in field if one.name in results]:
+                self._take_turns(results, left, self._title(what, number), cases)
+        return {one.name: results[one.name] for one in field if one.name in results}
+
+    def count(self, contestant: Contestant, cases: list[Case]) -> dict[Case, Json]:
+        """ibring's counters for each case."""
+        requests = [case.request for case in cases]
+        command = [self.bed.program("ibring-bench"), *requests, "--format=json", f"--time={self.seconds}", "--counters"]
         report = json_in(self.bed.run_pair(contestant.launcher, command, command))
-        if report["format_version"] != BENCH_FORMAT:
-            raise Failure(f"ibring-bench writes format {report['format_version']}, not {BENCH_FORMAT}")
-        if (report["transport"] == "ibring") != (contestant.kind == "ibring"):
-            raise Failure(f"the wrong transport carried the messages ({' '.join(report['components'])})")
-        rows = {Case(row["test"], row["size"], row["window"] if windows else None): row for row in report["results"]}
+        check_row(contestant, report)
+        rows = {Case(row["test"], row["size"]): row for row in report["results"]}
         return {case: rows[case] for case in cases}
 
-    def time(self, what: str, cases: list[Case]) -> Results:
-        def measure(contestant: Contestant) -> Timings:
-            if contestant.kind == "raw":
-                return perftest.measure(self.bed, contestant, cases, self.seconds)
-            return {case: row["median_us"] for case, row in self.run_bench(contestant, cases).items()}
+    def _title(self, what: str, number: int) -> str:
+        return f"{what}, round {number + 1} of {self.rounds}"
 
-        field = self.present("ibring", "peer")
-        if any(case.test in perftest.PROGRAMS for case in cases):
-            field += self.present("raw")
-        return self.interleave(what, field, measure)
+    def _entry(self, one: Contestant, cases: list[Case]) -> Json:
+        """The arguments of conductor.Job. A turn of perftest takes a second, mostly to start."""
+        seconds = min(self.seconds, TURN_SECONDS)
+        if one.kind == "raw":
+            program, last_line, least = perftest.program(self.bed, cases, seconds), perftest.LAST_LINE, 1
+        else:
+            program = [self.bed.program("ibring-bench"), "--turns", "--format=csv", f"--time={seconds}"]
+            last_line, least = CSV_ROW, LEAST_TURNS
+        launcher = self.bed.placed(one.launcher)
+        return {"launcher": launcher, "program": program, "last_line": last_line, "least_turns": self.least_turns or least}
+
+    def _take_turns(self, results: Results, field: list[Contestant], what: str, cases: list[Case]) -> None:
+        plan = {
+            "entries": {one.name: self._entry(one, cases) for one in field},
+            "requests": {case.request: [one.name for one in field if competes(one, case)] for case in cases},
+            "remote": bool(self.bed.hosts),
+            "seconds": self.seconds,
+        }
+        outcomes = json_in(self.bed.run(["python3", "-S", str(CONDUCTOR), json.dumps(plan)]))
+        for one in field:
+            outcome = outcomes[one.name]
+            with row_of(results, one, what) as row:
+                if "outputs" not in outcome:
+                    raise failure_of(outcome["status"], outcome["output"])
+                for case in cases:
+                    if competes(one, case):
+                        row.setdefault(case, Series([])).rounds.append(figures(one, outcome["outputs"], case))

@@ -4,49 +4,55 @@ import statistics
 from pathlib import Path
 
 from .bed import Json
-from .cases import KIB, MIB, SIX, Case, parse_size
-from .contest import Contest, Results, results_json, turn
+from .cases import KIB, MIB, Case, parse_size
+from .contest import Contest, turn
 from .plot import log_log_plot
 from .report import Section, as_bandwidth, as_time, figure_rows, table
+from .series import Results, Series, results_json
 
 STREAM_MESSAGE = KIB
 RING_MULTIPLES = 1, 4, 16
 COUNTERS = "work_requests", "completions", "registrations", "cache_hits", "pipeline_chunks", "credit_updates"
 
 
-def ratios(results: Results, ours: list[str], peers: list[str]) -> list[Json]:
+def fastest(field: list[Series]) -> Series:
+    return min(field, key=lambda series: series.over(field[0]))
+
+
+def ratios(results: Results, cases: list[Case], ours: list[str], peers: list[str]) -> list[Json]:
     """Each of ours over the best peer at each timing, and over every other contestant. Below 1 is faster."""
-    medians = {name: {case: series.median for case, series in row.items()} for name, row in results.items()}
-    bases = {"best peer": {case: min(medians[name][case] for name in peers) for case in SIX}} if len(peers) > 1 else {}
+    bases: Results = {}
+    if len(peers) > 1:
+        bases["best peer"] = {case: fastest([results[name][case] for name in peers]) for case in cases}
     found = []
     for name in ours:
         # A variant is compared with plain ibring and with the best of the peers, which keeps the table narrow.
         others = [other for other in results if other not in ours] if name == ours[0] else [ours[0]]
         if name != ours[0] and len(peers) == 1:
             others += peers
-        for base, figures in {**bases, **{other: medians[other] for other in others}}.items():
-            each = {str(case): medians[name][case] / figures[case] for case in SIX if case in figures}
-            mean = statistics.geometric_mean(each.values()) if len(each) == len(SIX) else None
+        for base, row in {**bases, **{other: results[other] for other in others}}.items():
+            each = {str(case): results[name][case].over(row[case]) for case in cases if case in row}
+            mean = statistics.geometric_mean(each.values()) if len(each) == len(cases) else None
             found.append({"of": name, "over": base, "each": each, "geometric_mean": mean, "worst": max(each.values())})
     return found
 
 
-def six(contest: Contest) -> Section:
-    results = contest.time("six", SIX)
+def compare(contest: Contest, what: str, cases: list[Case]) -> Section:
+    results = contest.time(what, cases)
     ours = [one.name for one in contest.present("ibring") if one.name in results]
     peers = [one.name for one in contest.present("peer") if one.name in results]
-    compared = ratios(results, ours, peers)
-    text = table("The six timings: microseconds per message", ["", *results], figure_rows(results, SIX, as_time))
+    compared = ratios(results, cases, ours, peers)
+    text = table(f"{what.capitalize()}: microseconds per message", ["", *results], figure_rows(results, cases, as_time))
 
     def cell(ratio: float | None) -> str:
         return "-" if ratio is None else f"{ratio:.2f}"
 
     if compared:
-        rows = [[str(case), *(cell(ratio["each"].get(str(case))) for ratio in compared)] for case in SIX]
+        rows = [[str(case), *(cell(ratio["each"].get(str(case))) for ratio in compared)] for case in cases]
         rows.append(["geometric mean", *(cell(ratio["geometric_mean"]) for ratio in compared)])
         rows.append(["worst", *(cell(ratio["worst"]) for ratio in compared)])
         heading = ["", *(f"{ratio['of']} / {ratio['over']}" for ratio in compared)]
-        text += table("Ratios of the medians: below 1 is faster", heading, rows)
+        text += table("Ratios: below 1 is faster", heading, rows)
     return Section(text, {"timings": results_json(results), "ratios": compared})
 
 
@@ -87,7 +93,7 @@ def counters(contest: Contest, sizes: list[int]) -> Section:
     section = Section("", {})
     for one in contest.present("ibring"):
         with turn(one, "counters"):
-            rows = contest.run_bench(one, cases, "--counters")
+            rows = contest.count(one, cases)
             section.data[one.name] = list(rows.values())
             section.text += table(
                 f"Per message, at both ends together: {one.name}",

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from .bed import Failure
 from .cases import KIB, Case, Timings
-from .contest import Contest, results_json
+from .contest import Contest
 from .contestants import Contestant
 from .report import Section, as_bandwidth, figure_rows, table
+from .series import results_json
 
 WINDOW = 64  # OSU's
 CASES = [Case("osu_latency", 8), Case("osu_bw", 256 * KIB), Case("osu_mbw_mr", 8)]

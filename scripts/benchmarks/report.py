@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from .bed import Json
 from .cases import Case
-from .contest import Results
+from .series import Results
 
 
 @dataclass

@@ -72,6 +72,38 @@ void check_written(const std::ostream& out, const Plan& plan) {
     }
 }
 
+/// Each line of input asks for a case. One that is asked for again stays warm.
+void take_turns(const Plan& plan, Pair pair, const CounterProbe& probe, Report* report) {
+    std::optional<Sampler> sampler;
+    for (std::string line; std::getline(std::cin, line);) {
+        const Case what = parse_turn(line);
+        if (!sampler || sampler->what() != what) {
+            sampler.emplace(what, plan, pair, probe);
+        }
+        const Result result = sampler->measure();
+        if (report != nullptr) {
+            report->add(result);
+        }
+    }
+}
+
+/// Only rank 0 has a report.
+void run_cases(const Plan& plan, Pair pair, const CounterProbe& probe, Report* report) {
+    if (plan.turns) {
+        take_turns(plan, pair, probe, report);
+        return;
+    }
+    const bool show_progress = report != nullptr && writes_to_terminal();
+    for (std::size_t i = 0; i < plan.cases.size(); ++i) {
+        std::optional<ProgressLine> line(std::in_place, show_progress, plan.cases[i], i, plan.cases.size());
+        const Result result = Sampler(plan.cases[i], plan, pair, probe).measure();
+        line.reset();
+        if (report != nullptr) {
+            report->add(result);
+        }
+    }
+}
+
 void lead(const Plan& plan, const Job& job, Pair pair, const CounterProbe& probe) {
     if (plan.counters && !job.over_ibring) {
         throw Error("", "--counters reads ibring's counters, but another transport carries the messages",
@@ -84,13 +116,7 @@ void lead(const Plan& plan, const Job& job, Pair pair, const CounterProbe& probe
     }
     std::ostream& out = file.is_open() ? file : std::cout;
     const std::unique_ptr<Report> report = make_report(plan, job, out);
-    const bool show_progress = writes_to_terminal();
-    for (std::size_t i = 0; i < plan.cases.size(); ++i) {
-        std::optional<ProgressLine> line(std::in_place, show_progress, plan.cases[i], i, plan.cases.size());
-        const Result result = measure(plan.cases[i], plan, pair, probe);
-        line.reset();
-        report->add(result);
-    }
+    run_cases(plan, pair, probe, report.get());
     report->finish();
     check_written(out.flush(), plan);
 }
@@ -105,10 +131,8 @@ void run(const Plan& plan, Pair pair) {
     const Job job = meet(pair, probe, components);
     if (pair.rank == 0) {
         lead(plan, job, pair, probe);
-        return;
-    }
-    for (const Case& what : plan.cases) {
-        measure(what, plan, pair, probe);
+    } else {
+        run_cases(plan, pair, probe, nullptr);
     }
 }
 

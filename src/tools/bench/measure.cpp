@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <optional>
 
 namespace ibring::bench {
 namespace {
@@ -15,61 +14,6 @@ constexpr std::size_t least_samples = 3;
 constexpr std::size_t most_samples = std::size_t{1} << 24;
 constexpr double warm_up_share = 0.2;
 constexpr double batch_share = 0.1;
-
-/// Runs rounds in batches. Between batches, untimed, rank 0 tells the others how many come next.
-class Sampler {
-public:
-    Sampler(const Case& what, const Plan& plan, Pair pair, const CounterProbe& probe)
-        : case_(what), plan_(plan), pair_(pair), probe_(probe) {}
-
-    void run(double seconds, std::size_t least) {
-        rounds.clear();
-        counted.assign(counter_table.size(), 0);
-        const double end = MPI_Wtime() + seconds;
-        while (true) {
-            const bool enough =
-                rounds.size() >= least && (MPI_Wtime() >= end || rounds.size() >= most_samples);
-            std::uint64_t count = enough ? 0 : batch_;
-            MPI_Bcast(&count, 1, MPI_UINT64_T, 0, MPI_COMM_WORLD);
-            if (count == 0) {
-                return;
-            }
-            run_batch(count);
-        }
-    }
-
-    [[nodiscard]] std::size_t messages_per_round() const { return exchange_->messages_per_round(); }
-
-    std::vector<double> rounds;
-    std::vector<std::uint64_t> counted;
-
-private:
-    void run_batch(std::size_t count) {
-        const bool fresh = case_.test->traffic == Traffic::fresh_ping_pong;
-        if (fresh || !exchange_) {
-            exchange_.emplace(case_, pair_, plan_.verify);
-        }
-        rounds.resize(rounds.size() + count);
-        const std::span<double> batch = std::span(rounds).last(count);
-        MPI_Barrier(MPI_COMM_WORLD);
-        const std::vector<std::uint64_t> before = probe_.read();
-        exchange_->run(batch);
-        const std::vector<std::uint64_t> after = probe_.read();
-        for (std::size_t row = 0; row < counted.size(); ++row) {
-            counted[row] += after[row] - before[row];
-        }
-        if (!fresh && std::accumulate(batch.begin(), batch.end(), 0.0) < batch_share * plan_.seconds / 2) {
-            batch_ *= 2;
-        }
-    }
-
-    const Case& case_;
-    const Plan& plan_;
-    Pair pair_;
-    const CounterProbe& probe_;
-    std::optional<Exchange> exchange_;
-    std::size_t batch_ = 1;
-};
 
 template <typename T>
 void sum_on_rank_0(Pair pair, std::span<T> values, MPI_Datatype type) {
@@ -110,30 +54,70 @@ Job meet(Pair pair, const CounterProbe& probe, std::vector<std::string> componen
             .components = std::move(components)};
 }
 
-Result measure(const Case& what, const Plan& plan, Pair pair, const CounterProbe& probe) {
-    Sampler sampler(what, plan, pair, probe);
-    sampler.run(warm_up_share * plan.seconds, least_warm_up);
-    sampler.run(plan.seconds, least_samples);
-
-    Result result{.what = what, .samples = sampler.rounds.size()};
-    result.messages =
-        result.samples * sampler.messages_per_round() * static_cast<std::size_t>(pair.ranks / 2);
-    for (double& round : sampler.rounds) {
-        round /= static_cast<double>(sampler.messages_per_round());
+Result Sampler::measure() {
+    if (!exchange_) {
+        run(warm_up_share * plan_.seconds, least_warm_up);
     }
-    result.seconds = Spread::of(std::move(sampler.rounds));
-    result.messages_per_second = pair.leads() ? 1 / result.seconds.median : 0;
-    sum_on_rank_0(pair, std::span(&result.messages_per_second, 1), MPI_DOUBLE);
-    if (plan.counters) {
-        sum_on_rank_0(pair, std::span(sampler.counted), MPI_UINT64_T);
+    run(plan_.seconds, plan_.turns ? 1 : least_samples);
+
+    Result result{.what = case_, .samples = rounds_.size()};
+    const std::size_t messages_per_round = exchange_->messages_per_round();
+    result.messages = result.samples * messages_per_round * static_cast<std::size_t>(pair_.ranks / 2);
+    for (double& round : rounds_) {
+        round /= static_cast<double>(messages_per_round);
+    }
+    result.seconds = Spread::of(std::move(rounds_));
+    result.messages_per_second = pair_.leads() ? 1 / result.seconds.median : 0;
+    sum_on_rank_0(pair_, std::span(&result.messages_per_second, 1), MPI_DOUBLE);
+    if (plan_.counters) {
+        sum_on_rank_0(pair_, std::span(counted_), MPI_UINT64_T);
         for (std::size_t row = 0; row < counter_table.size(); ++row) {
             if (counter_table[row].kind == CounterKind::count) {
                 result.counters[std::string(counter_table[row].name)] =
-                    static_cast<double>(sampler.counted[row]) / static_cast<double>(result.messages);
+                    static_cast<double>(counted_[row]) / static_cast<double>(result.messages);
             }
         }
     }
     return result;
+}
+
+/// Between batches, untimed, rank 0 tells the others how many rounds come next.
+void Sampler::run(double seconds, std::size_t least) {
+    rounds_.clear();
+    counted_.assign(counter_table.size(), 0);
+    const double end = MPI_Wtime() + seconds;
+    while (true) {
+        const bool enough = rounds_.size() >= least && (MPI_Wtime() >= end || rounds_.size() >= most_samples);
+        std::uint64_t count = enough ? 0 : batch_;
+        MPI_Bcast(&count, 1, MPI_UINT64_T, 0, MPI_COMM_WORLD);
+        if (count == 0) {
+            return;
+        }
+        run_batch(count);
+    }
+}
+
+void Sampler::run_batch(std::size_t count) {
+    const bool fresh = case_.test->traffic == Traffic::fresh_ping_pong;
+    if (fresh || !exchange_) {
+        exchange_.emplace(case_, pair_, plan_.verify);
+    }
+    rounds_.resize(rounds_.size() + count);
+    const std::span<double> batch = std::span(rounds_).last(count);
+    MPI_Barrier(MPI_COMM_WORLD);
+    const std::vector<std::uint64_t> before = read_counters();
+    exchange_->run(batch);
+    const std::vector<std::uint64_t> after = read_counters();
+    for (std::size_t row = 0; row < before.size(); ++row) {
+        counted_[row] += after[row] - before[row];
+    }
+    if (!fresh && std::accumulate(batch.begin(), batch.end(), 0.0) < batch_share * plan_.seconds / 2) {
+        batch_ *= 2;
+    }
+}
+
+std::vector<std::uint64_t> Sampler::read_counters() const {
+    return plan_.counters ? probe_.read() : std::vector<std::uint64_t>{};
 }
 
 } // namespace ibring::bench

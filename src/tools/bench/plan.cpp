@@ -130,10 +130,15 @@ CommandLine parse_command_line(int argc, const char* const* argv, std::ostream& 
     app.add_option("-o,--output", plan.output, "Write to this file, on rank 0's host")->option_text("FILE");
     app.add_flag("--instructions", plan.instructions,
                  "Time nothing: mark single 8-byte sends and waits for callgrind to count");
+    app.add_flag("--turns", plan.turns,
+                 "Sleep between tests, which every rank reads from its standard input");
     try {
         app.parse(argc, argv);
         if (!std::isfinite(plan.seconds) || plan.seconds < 0) {
             throw CLI::ValidationError("--time takes a number of seconds, zero or more");
+        }
+        if (plan.turns && format == "table") {
+            throw CLI::ValidationError("--turns needs --format csv or json");
         }
         plan.cases = make_cases(requests, sizes, windows);
     } catch (const CLI::ParseError& error) {
@@ -141,6 +146,19 @@ CommandLine parse_command_line(int argc, const char* const* argv, std::ostream& 
     }
     plan.format = format == "table" ? Format::table : format == "csv" ? Format::csv : Format::json;
     return {.plan = std::move(plan)};
+}
+
+Case parse_turn(const std::string& line) {
+    const std::size_t space = line.find(' ');
+    std::vector<std::size_t> windows;
+    if (space != std::string::npos) {
+        windows.push_back(std::max<std::size_t>(parse_message_size(line.substr(space + 1)), 1));
+    }
+    const std::vector<Case> cases = make_cases({line.substr(0, space)}, "", windows);
+    if (cases.size() != 1) {
+        throw CLI::ValidationError(fmt::format("a turn is one test at one size, not '{}'", line));
+    }
+    return cases.front();
 }
 
 } // namespace ibring::bench

@@ -40,6 +40,8 @@ struct Case {
     const Test* test;
     std::size_t size;
     std::size_t window; ///< Messages in flight each way; 1 for a ping-pong.
+
+    bool operator==(const Case&) const = default;
 };
 
 enum class Format { table, csv, json };
@@ -50,6 +52,7 @@ struct Plan {
     bool verify = false;
     bool counters = false;
     bool instructions = false;
+    bool turns = false; ///< The cases come from standard input.
     Format format = Format::table;
     std::string output; ///< Empty: standard output.
 };
@@ -63,5 +66,8 @@ struct CommandLine {
 };
 
 CommandLine parse_command_line(int argc, const char* const* argv, std::ostream& out, std::ostream& err);
+
+/// Reads "TEST:SIZE" or "TEST:SIZE WINDOW". Throws if the line is neither.
+Case parse_turn(const std::string& line);
 
 } // namespace ibring::bench
