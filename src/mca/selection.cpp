@@ -1,6 +1,7 @@
 #include "mca/selection.hpp"
 
 #include "common/device_table.hpp"
+#include "common/owned.hpp"
 #include "fabric/ucx/load_environment.hpp"
 
 #include <fmt/format.h>
@@ -30,7 +31,7 @@ Selection select_verbs(Job& job, const verbs::Discovery& discovery) {
 std::string plugin_folder() {
     Dl_info plugin{};
     dladdr(reinterpret_cast<void*>(&plugin_folder), &plugin);
-    const std::unique_ptr<char, void (*)(void*)> resolved(realpath(plugin.dli_fname, nullptr), std::free);
+    const Owned<char, std::free> resolved(realpath(plugin.dli_fname, nullptr));
     const std::string path = resolved ? resolved.get() : plugin.dli_fname;
     return path.substr(0, path.rfind('/'));
 }

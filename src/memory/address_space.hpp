@@ -1,8 +1,8 @@
 // This process's mappings, as the kernel has them now.
 #pragma once
 
+#include "common/owned.hpp"
 #include "memory/address_range.hpp"
-#include "memory/descriptor.hpp"
 
 #include <functional>
 #include <optional>

@@ -1,9 +1,9 @@
 // The kernel's userfaultfd, used only for its news of unmapped, discarded and moved pages.
 #pragma once
 
+#include "common/owned.hpp"
 #include "memory/address_range.hpp"
 #include "memory/change_queue.hpp"
-#include "memory/descriptor.hpp"
 
 #include <pthread.h>
 

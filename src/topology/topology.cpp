@@ -1,5 +1,6 @@
 #include "topology/topology.hpp"
 
+#include "common/owned.hpp"
 #include "ibring/error.hpp"
 
 #include <hwloc.h>
@@ -16,10 +17,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-using Bitmap = std::unique_ptr<hwloc_bitmap_s, decltype(&hwloc_bitmap_free)>;
+using Bitmap = Owned<hwloc_bitmap_s, hwloc_bitmap_free>;
 
 Bitmap empty_bitmap() {
-    Bitmap bitmap(hwloc_bitmap_alloc(), hwloc_bitmap_free);
+    Bitmap bitmap(hwloc_bitmap_alloc());
     if (!bitmap) {
         throw std::bad_alloc();
     }

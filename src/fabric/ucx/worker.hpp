@@ -1,23 +1,15 @@
 // A UCP context and its one worker, configured as the fabric needs them.
 #pragma once
 
+#include "common/owned.hpp"
 #include "fabric/ucx/complaints.hpp"
 
 #include <ucp/api/ucp.h>
 
-#include <memory>
 #include <string>
 #include <vector>
 
 namespace ibring::ucx {
-
-/// Owns a UCX object that `release` frees.
-template <typename T, auto release>
-struct Release {
-    void operator()(T* object) const { release(object); }
-};
-template <typename T, auto release>
-using Owned = std::unique_ptr<T, Release<T, release>>;
 
 class Worker {
 public:

@@ -1,24 +1,16 @@
-// Owners for verbs objects and descriptors, and the wording of a failed call.
+// Owners for verbs objects, and the wording of a failed call.
 #pragma once
 
+#include "common/owned.hpp"
 #include "ibring/error.hpp"
 
 #include <infiniband/verbs.h>
-#include <unistd.h>
 
-#include <memory>
 #include <string>
 
 namespace ibring::verbs {
 
-/// Destruction fails only on a device that is gone, and then the kernel has freed the object.
-template <auto destroy>
-struct Destroyer {
-    void operator()(auto* object) const { destroy(object); }
-};
-template <typename T, auto destroy>
-using Owned = std::unique_ptr<T, Destroyer<destroy>>;
-
+// Destruction fails only on a device that is gone, and then the kernel has freed the object.
 using Context = Owned<ibv_context, ibv_close_device>;
 using Domain = Owned<ibv_pd, ibv_dealloc_pd>;
 using Region = Owned<ibv_mr, ibv_dereg_mr>;
@@ -27,19 +19,6 @@ using CompletionQueue = Owned<ibv_cq, ibv_destroy_cq>;
 using SharedQueue = Owned<ibv_srq, ibv_destroy_srq>;
 using QueuePair = Owned<ibv_qp, ibv_destroy_qp>;
 using AddressHandle = Owned<ibv_ah, ibv_destroy_ah>;
-
-class Descriptor {
-public:
-    explicit Descriptor(int fd) : fd_(fd) {}
-    ~Descriptor() { ::close(fd_); }
-    Descriptor(const Descriptor&) = delete;
-    Descriptor& operator=(const Descriptor&) = delete;
-
-    [[nodiscard]] int get() const { return fd_; }
-
-private:
-    int fd_;
-};
 
 /// Something could not be made. Where the locked-memory limit may be why, this gives it.
 Error resource_error(const std::string& device, const std::string& what, int error);

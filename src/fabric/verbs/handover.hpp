@@ -52,7 +52,7 @@ public:
 
 private:
     std::atomic<bool> news_ = false;
-    Descriptor wake_;
+    OwnedDescriptor wake_;
     std::mutex mutex_;
     std::deque<Order> orders_;
     std::vector<Notice> notices_;

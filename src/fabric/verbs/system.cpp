@@ -1,5 +1,6 @@
 #include "fabric/verbs/system.hpp"
 
+#include "common/owned.hpp"
 #include "common/text.hpp"
 #include "fabric/verbs/socket_address.hpp"
 #include "topology/topology.hpp"
@@ -107,7 +108,7 @@ std::vector<HostInterface> host_interfaces() {
     if (getifaddrs(&first) != 0) {
         return interfaces;
     }
-    const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+    const Owned<ifaddrs, freeifaddrs> owner(first);
     for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
         const std::string name(entry->ifa_name, std::strcspn(entry->ifa_name, ":")); // Without an alias.
         auto found =

@@ -1,27 +1,20 @@
 #include "fabric/verbs/ud_socket.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 
 namespace ibring::verbs {
 
-void UdSocket::Unmap::operator()(Slots* slots) const {
-    munmap(slots, sizeof(Slots));
-}
-
 UdSocket::UdSocket(const LocalPort& port, std::uint32_t queue_key) : port_(port), queue_key_(queue_key) {
     const std::string& name = port.port.name;
     ibv_context* context = port.adapter.context.get();
-    const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-    const std::size_t length = (sizeof(Slots) + page - 1) / page * page;
-    void* memory = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) {
+    const std::size_t length = align_up(sizeof(Slots), page_size());
+    pages_ = map_pages(length);
+    if (!pages_) {
         throw resource_error(name, "map the handshake's buffers", errno);
     }
-    slots_.reset(static_cast<Slots*>(memory));
-    region_ = created<Region>(ibv_reg_mr(port.adapter.domain.get(), memory, length, IBV_ACCESS_LOCAL_WRITE),
-                              name, "register the handshake's buffers");
+    region_ =
+        created<Region>(ibv_reg_mr(port.adapter.domain.get(), pages_.get(), length, IBV_ACCESS_LOCAL_WRITE),
+                        name, "register the handshake's buffers");
     channel_ =
         created<CompletionChannel>(ibv_create_comp_channel(context), name, "make a completion channel");
     make_nonblocking(channel_->fd);
@@ -71,7 +64,7 @@ void UdSocket::start() {
 }
 
 void UdSocket::post_receive(std::size_t slot) {
-    auto& buffer = slots_->incoming[slot];
+    auto& buffer = slots().incoming[slot];
     ibv_sge piece{reinterpret_cast<std::uintptr_t>(buffer.data()), sizeof buffer, region_->lkey};
     ibv_recv_wr request{.wr_id = slot, .sg_list = &piece, .num_sge = 1};
     ibv_recv_wr* refused = nullptr;
@@ -101,8 +94,8 @@ void UdSocket::send(const Path& path, const Message& message) {
         throw passing_error(port_.port.name, "reach the peer's address", errno);
     }
     const auto bytes = encode(Datagram{message, path.type, path.local, path.remote, queue_key_});
-    std::ranges::copy(bytes, slots_->outgoing[slot].begin());
-    ibv_sge piece{reinterpret_cast<std::uintptr_t>(slots_->outgoing[slot].data()), datagram_size,
+    std::ranges::copy(bytes, slots().outgoing[slot].begin());
+    ibv_sge piece{reinterpret_cast<std::uintptr_t>(slots().outgoing[slot].data()), datagram_size,
                   region_->lkey};
     ibv_send_wr request{.wr_id = slot, .sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND};
     request.wr.ud = {destination.get(), path.queue_pair, path.queue_key};
@@ -131,7 +124,7 @@ std::vector<UdSocket::Arrival> UdSocket::receive() {
             continue;
         }
         emptied.push_back(done.wr_id);
-        const Bytes bytes = Bytes(slots_->incoming.at(done.wr_id)).first(done.byte_len);
+        const Bytes bytes = Bytes(slots().incoming.at(done.wr_id)).first(done.byte_len);
         if (const auto datagram = decode_datagram(bytes.subspan(std::min(route_header_size, bytes.size())))) {
             arrivals.push_back({datagram->message,
                                 {datagram->type, datagram->destination, datagram->source, done.slid, 0,

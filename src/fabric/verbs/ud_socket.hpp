@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fabric/verbs/hardware.hpp"
+#include "memory/anonymous_pages.hpp"
 
 namespace ibring::verbs {
 
@@ -35,10 +36,7 @@ private:
     };
     static_assert(sizeof(Slots) <= 8 * kib && datagram_size <= 96);
 
-    struct Unmap {
-        void operator()(Slots* slots) const;
-    };
-
+    [[nodiscard]] Slots& slots() const { return *reinterpret_cast<Slots*>(pages_.get()); }
     void start();
     void post_receive(std::size_t slot);
     void reap_sends();
@@ -46,7 +44,7 @@ private:
     const LocalPort& port_;
     std::uint32_t queue_key_;
     bool broken_ = false;
-    std::unique_ptr<Slots, Unmap> slots_;
+    AnonymousPages pages_;
     Region region_;
     /// A slot is busy while it has one.
     std::array<AddressHandle, send_slots> destinations_;

@@ -1,5 +1,7 @@
 #include "tools/info/open_mpi.hpp"
 
+#include "common/owned.hpp"
+
 #include <fmt/format.h>
 #include <unistd.h>
 
@@ -8,7 +10,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
-#include <memory>
 #include <sstream>
 
 namespace ibring::info {
@@ -29,10 +30,7 @@ std::string unquoted(std::string_view text) {
 }
 
 Listing listing_of(const std::string& command) {
-    struct Close {
-        void operator()(FILE* pipe) const { pclose(pipe); }
-    };
-    const std::unique_ptr<FILE, Close> pipe(popen(fmt::format("({}) 2>&1 </dev/null", command).c_str(), "r"));
+    const Owned<FILE, pclose> pipe(popen(fmt::format("({}) 2>&1 </dev/null", command).c_str(), "r"));
     std::stringstream output;
     std::array<char, 4096> block{};
     while (pipe && std::fgets(block.data(), block.size(), pipe.get()) != nullptr) {

@@ -1,7 +1,7 @@
 #include "page_changes.hpp"
 
+#include "common/owned.hpp"
 #include "memory/address_range.hpp"
-#include "memory/descriptor.hpp"
 
 #include <fcntl.h>
 #include <malloc.h>

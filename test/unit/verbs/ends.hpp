@@ -33,7 +33,7 @@ inline void shell(const std::string& command) {
 
 /// As `ip link set` does, but within a handshake's lifetime even in a slow guest.
 inline void set_interface(const char* name, bool up) {
-    const Descriptor control(socket(AF_INET, SOCK_DGRAM, 0));
+    const OwnedDescriptor control(socket(AF_INET, SOCK_DGRAM, 0));
     ifreq request{};
     std::strncpy(request.ifr_name, name, IFNAMSIZ - 1);
     ASSERT_EQ(ioctl(control.get(), SIOCGIFFLAGS, &request), 0);

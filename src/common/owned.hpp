@@ -1,9 +1,20 @@
-// An owned file descriptor.
+// Owners for C libraries' objects and for file descriptors.
 #pragma once
 
 #include <unistd.h>
 
+#include <memory>
+
 namespace ibring {
+
+template <auto destroy>
+struct Destroyer {
+    void operator()(auto* object) const { destroy(object); }
+};
+
+/// Frees its object with `destroy`, and ignores the result.
+template <typename T, auto destroy>
+using Owned = std::unique_ptr<T, Destroyer<destroy>>;
 
 class OwnedDescriptor {
 public:
