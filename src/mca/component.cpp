@@ -1,5 +1,6 @@
 // The plugin's entry points, in the order in which Open MPI calls them.
 #include "btl_interface.hpp"
+#include "common/os.hpp"
 #include "common/text.hpp"
 #include "mca/host_version.hpp"
 #include "mca/modex.hpp"
@@ -11,7 +12,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <unistd.h>
 
 extern "C" {
 #include <opal/mca/btl/base/base.h>
@@ -41,9 +41,7 @@ void decline_other_series() {
     if (rank != nullptr && std::string_view(rank) != "0") {
         return;
     }
-    std::array<char, 256> host{};
-    gethostname(host.data(), host.size() - 1);
-    Reporter{host.data(), 0}.warning(
+    Reporter{host_name(), 0}.warning(
         {"",
          fmt::format("this plugin was built for Open MPI {}.{}, and cannot be used by Open MPI {}",
                      OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION, static_cast<const char*>(opal_version_string)),

@@ -1,5 +1,6 @@
 #include "memory/userfaultfd.hpp"
 
+#include "common/os.hpp"
 #include "ibring/error.hpp"
 #include "memory/anonymous_pages.hpp"
 
@@ -11,7 +12,6 @@
 #include <sys/syscall.h>
 
 #include <cerrno>
-#include <csignal>
 #include <cstdlib>
 #include <system_error>
 #include <thread>
@@ -130,17 +130,12 @@ void Userfaultfd::await_reader() const {
 
 void Userfaultfd::start_reader() {
     // A signal handler on the reader could unmap memory, and would then wait for itself.
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const SignalsBlocked blocked;
     const auto run = [](void* self) -> void* {
         static_cast<Userfaultfd*>(self)->read_events();
         return nullptr;
     };
-    const int code = pthread_create(&reader_, nullptr, run, this);
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    if (code != 0) {
+    if (pthread_create(&reader_, nullptr, run, this) != 0) {
         throw unavailable("no thread could be started to read userfaultfd", "raise ulimit -u");
     }
     pthread_setname_np(reader_, "ibring-watch");

@@ -1,5 +1,6 @@
 #include "topology/topology.hpp"
 
+#include "common/os.hpp"
 #include "common/owned.hpp"
 #include "ibring/error.hpp"
 
@@ -27,14 +28,8 @@ Bitmap empty_bitmap() {
     return bitmap;
 }
 
-std::string first_word(const fs::path& file) {
-    std::string word;
-    std::ifstream(file) >> word;
-    return word;
-}
-
 bool has_several_nodes() {
-    return first_word("/sys/devices/system/node/online").find_first_of(",-") != std::string::npos;
+    return first_line("/sys/devices/system/node/online").find_first_of(",-") != std::string::npos;
 }
 
 /// The listed CPUs, or else those that this process may run on now.
@@ -94,7 +89,7 @@ int device_numa_node(const std::string& sysfs_path) {
     const fs::path path = sysfs_path;
     std::error_code missing;
     fs::path device = fs::canonical(path / "device", missing);
-    if (const std::string interface = first_word(path / "parent"); missing && !interface.empty()) {
+    if (const std::string interface = first_line(path / "parent"); missing && !interface.empty()) {
         device = fs::canonical(path.parent_path().parent_path() / "net" / interface / "device", missing);
     }
     // Virtio and auxiliary devices have no node of their own, but the PCI function above them does.

@@ -1,11 +1,12 @@
 #include "fabric/ucx/process.hpp"
 
+#include "common/os.hpp"
+
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <csignal>
-#include <fstream>
 #include <random>
 #include <string>
 
@@ -13,10 +14,9 @@ namespace ibring::ucx {
 namespace {
 
 std::uint64_t current_pid_space() {
-    std::string boot;
+    const std::string boot = boot_id();
     struct stat space{};
-    if (!(std::ifstream("/proc/sys/kernel/random/boot_id") >> boot) ||
-        ::stat("/proc/self/ns/pid", &space) != 0) {
+    if (boot.empty() || ::stat("/proc/self/ns/pid", &space) != 0) {
         return 0;
     }
     return std::hash<std::string>{}(boot) + space.st_ino;

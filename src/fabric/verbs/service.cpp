@@ -1,29 +1,16 @@
 #include "fabric/verbs/service.hpp"
 
+#include "common/os.hpp"
+
 #include <fmt/format.h>
 #include <poll.h>
 #include <pthread.h>
 
 #include <algorithm>
-#include <csignal>
 #include <system_error>
 
 namespace ibring::verbs {
 namespace {
-
-/// A new thread inherits the mask, and the application's signals are not ours to take.
-class SignalsBlocked {
-public:
-    SignalsBlocked() {
-        sigset_t all;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &saved_);
-    }
-    ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &saved_, nullptr); }
-
-private:
-    sigset_t saved_{};
-};
 
 LinkId link_of(const ibv_async_event& event) {
     return static_cast<LinkId>(reinterpret_cast<std::uintptr_t>(event.element.qp->qp_context));
@@ -36,7 +23,7 @@ Service::Service(const Connector::Services& services, Address& address)
       connector_(address.connector == ConnectorChoice::ud ? make_ud_connector(services, address)
                                                           : make_cm_connector(services, address)) {
     try {
-        const SignalsBlocked blocked;
+        const SignalsBlocked blocked; // The application's signals are not ours to take.
         thread_ = std::thread([this] { run(); });
     } catch (const std::system_error& error) {
         throw Error("", fmt::format("cannot start the connection thread: {}", error.what()),

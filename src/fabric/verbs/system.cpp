@@ -1,5 +1,6 @@
 #include "fabric/verbs/system.hpp"
 
+#include "common/os.hpp"
 #include "common/owned.hpp"
 #include "common/text.hpp"
 #include "fabric/verbs/socket_address.hpp"
@@ -16,7 +17,6 @@
 #include <charconv>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 
 namespace ibring::verbs {
 namespace {
@@ -24,12 +24,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* devices_folder = "/sys/class/infiniband";
-
-std::string first_line(const fs::path& path) {
-    std::string line;
-    std::getline(std::ifstream(path), line);
-    return line;
-}
 
 std::vector<fs::path> entries(const fs::path& folder) {
     std::vector<fs::path> paths;
@@ -147,11 +141,8 @@ std::uint32_t port_megabits(const std::string& device, unsigned port) {
 }
 
 std::uint32_t host_identity() {
-    std::string identity = first_line("/proc/sys/kernel/random/boot_id");
-    if (identity.empty()) {
-        identity = first_line("/proc/sys/kernel/hostname");
-    }
-    return static_cast<std::uint32_t>(std::hash<std::string>{}(identity));
+    const std::string boot = boot_id();
+    return static_cast<std::uint32_t>(std::hash<std::string>{}(boot.empty() ? host_name() : boot));
 }
 
 } // namespace ibring::verbs

@@ -1,13 +1,10 @@
 #include "tools/info/findings.hpp"
 
+#include "common/os.hpp"
 #include "common/parameters.hpp"
 #include "memory/pin_limit.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <climits>
 
 namespace ibring::info {
 namespace {
@@ -31,12 +28,6 @@ Tuning tune(const DeviceTable& table, const DeviceIdentity& device, const Settin
     }
     tuning.applied = table.apply(tuning.settings, device, given);
     return tuning;
-}
-
-std::string host_name() {
-    std::array<char, HOST_NAME_MAX + 1> name{};
-    gethostname(name.data(), name.size() - 1);
-    return name.data();
 }
 
 } // namespace
