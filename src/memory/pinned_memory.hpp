@@ -6,9 +6,12 @@
 #include "ibring/registration.hpp"
 #include "ibring/settings.hpp"
 #include "memory/page_watch.hpp"
-#include "memory/pin.hpp"
+#include "memory/pin_budget.hpp"
 #include "memory/pin_limit.hpp"
+#include "memory/registration_cache.hpp"
+#include "topology/topology.hpp"
 
+#include <map>
 #include <memory>
 #include <string>
 
@@ -21,17 +24,17 @@ namespace ibring {
 class PinnedMemory {
 public:
     /// `limit` is in bytes. Without a `watch`, nothing is cached.
-    PinnedMemory(Registrar& registrar, const Settings& settings, Counters& counters, const Log& log,
+    PinnedMemory(Registrar& registrar, const Settings& settings, Counters& counters, Log log,
                  std::size_t limit, std::unique_ptr<PageWatch> watch);
     ~PinnedMemory();
 
-    [[nodiscard]] std::size_t limit() const;
+    [[nodiscard]] std::size_t limit() const { return budget_.limit(); }
 
     /// What the budget charges for page-aligned memory of this length.
     [[nodiscard]] std::size_t charge(std::size_t length, RailSet rails) const;
 
     /// Adds bytes that the fabric pinned on its own. They stay charged for this object's life.
-    void charge_external(std::size_t bytes);
+    void charge_external(std::size_t bytes) { budget_.add(bytes); }
 
     /// The transport's own memory: zeroed, page-aligned and on the rail's NUMA node. Empty if refused.
     Pin allocate(std::size_t length, Access access, Rail rail);
@@ -56,8 +59,39 @@ public:
     void free_for_user(void* base);
 
 private:
-    class Parts;
-    std::unique_ptr<Parts> parts_;
+    using Spender = PinBudget::Spender;
+
+    /// From `allocate_for_user`.
+    struct Block {
+        AnonymousPages pages;
+        Pin pin;
+    };
+
+    /// Kept as numbers, since a pipeline under pressure is refused often and never asks why.
+    struct Refusal {
+        std::size_t charge = 0;
+        std::size_t pinned = 0;
+        std::size_t reserve = 0;
+        int code = 0; ///< An errno value, or 0 for our own budget.
+    };
+
+    template <typename Attempt>
+    Pin spend(std::size_t charge, Spender spender, Attempt attempt);
+    Pin pin_afresh(std::byte* base, std::size_t length, Access access);
+    bool start_watching(AddressRange range);
+    AnonymousPages map_on_node(std::size_t length, std::size_t alignment, int node);
+    [[nodiscard]] Pin find_block(AddressRange range) const;
+
+    PinBudget budget_; ///< First, since every pin below refunds it.
+    Registrar& registrar_;
+    Counters& counters_;
+    Log log_;
+    bool ignore_changes_;
+    Refusal refusal_;
+    Topology topology_;
+    std::unique_ptr<PageWatch> watch_;
+    RegistrationCache cache_;
+    std::map<std::byte*, Block> blocks_;
 };
 
 } // namespace ibring
