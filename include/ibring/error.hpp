@@ -17,6 +17,8 @@ public:
     [[nodiscard]] const std::string& device() const { return device_; }
     [[nodiscard]] const std::string& cause() const { return cause_; }
     [[nodiscard]] const std::string& remedy() const { return remedy_; }
+    /// "mlx5_0:1: the link is down", or the cause alone.
+    [[nodiscard]] std::string device_and_cause() const;
 
 private:
     std::string device_;

@@ -23,8 +23,8 @@ Reporter Reporter::of_this_process() {
 }
 
 void Reporter::print(std::string_view severity, const Error& error) const {
-    write_out(fmt::format("ibring: {} on {}, rank {}: {}{}{}.\n  Remedy: {}.\n", severity, host, rank,
-                          error.device(), error.device().empty() ? "" : ": ", error.cause(), error.remedy()));
+    write_out(fmt::format("ibring: {} on {}, rank {}: {}.\n  Remedy: {}.\n", severity, host, rank,
+                          error.device_and_cause(), error.remedy()));
 }
 
 Log Reporter::log(std::size_t verbose) const {

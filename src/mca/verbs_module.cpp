@@ -2,15 +2,13 @@
 #include "mca/fabric_module.hpp"
 #include "mca/selection.hpp"
 
+#include <fmt/ranges.h>
+
 namespace ibring::mca {
 
 std::unique_ptr<Module> make_verbs_module(const Job& job, const verbs::Discovery& discovery) {
-    std::string ports;
-    for (const verbs::PortIndex rail : discovery.rails) {
-        ports += (ports.empty() ? "" : ",") + discovery.port(rail).name;
-    }
-    const std::string setup = fmt::format("fabric=verbs device={} connector={}", ports,
-                                          discovery.connector == ConnectorChoice::ud ? "ud" : "rdmacm");
+    const std::string setup = fmt::format("fabric=verbs device={} connector={}",
+                                          fmt::join(discovery.rail_names(), ","), discovery.connector_name());
     return std::make_unique<FabricModule<verbs::VerbsFabric>>(
         job, std::make_unique<verbs::VerbsFabric>(discovery, job.settings, job.log, job.self), setup);
 }

@@ -113,6 +113,11 @@ struct Discovery {
 
     [[nodiscard]] const Device& device(PortIndex index) const { return devices[index.device]; }
     [[nodiscard]] const Port& port(PortIndex index) const { return device(index).ports[index.port]; }
+    [[nodiscard]] std::vector<std::string> rail_names() const;
+    /// As btl_ibring_connector spells it.
+    [[nodiscard]] const char* connector_name() const {
+        return connector == ConnectorChoice::ud ? "ud" : "rdmacm";
+    }
 };
 
 /// Every device, with each port judged. Prints nothing, and throws no Error.

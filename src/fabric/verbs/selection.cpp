@@ -5,6 +5,7 @@
 #include "ibring/registration.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <tuple>
@@ -195,6 +196,12 @@ Problem explain_absence(const std::vector<Device>& devices) {
 }
 
 } // namespace
+
+std::vector<std::string> Discovery::rail_names() const {
+    std::vector<std::string> names(rails.size());
+    std::ranges::transform(rails, names.begin(), [&](PortIndex rail) { return port(rail).name; });
+    return names;
+}
 
 Discovery select_rails(std::vector<Device> devices, const Settings& settings) {
     const auto included = read_selectors(settings.if_include, devices, true);

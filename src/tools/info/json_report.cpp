@@ -118,15 +118,14 @@ std::string as_json(const Findings& findings) {
                     {"ports", list_of(device.ports, port_json)},
                     {"tuning", tuning_json(findings.tunings.at(device.name))}};
     };
-    const char* connector = discovery.connector == ConnectorChoice::ud ? "ud" : "rdmacm";
     const WatchStatus& watch = findings.watch;
     const Json document = {
         {"format_version", format_version},
         {"version", IBRING_VERSION},
         {"host", findings.host},
         {"usable", findings.usable()},
-        {"rails", list_of(discovery.rails, [&](verbs::PortIndex rail) { return discovery.port(rail).name; })},
-        {"connector", discovery.rails.empty() ? Json() : Json(connector)},
+        {"rails", discovery.rail_names()},
+        {"connector", discovery.rails.empty() ? Json() : Json(discovery.connector_name())},
         {"problem", problem_json(discovery.problem)},
         {"errors", list_of(findings.errors, error_json)},
         {"open_mpi", open_mpi_json(findings.open_mpi)},

@@ -4,6 +4,7 @@
 #include "tools/units.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace ibring::info {
 namespace {
@@ -32,10 +33,6 @@ public:
 private:
     std::string text_;
 };
-
-std::string on_device(const Error& error) {
-    return error.device().empty() ? error.cause() : error.device() + ": " + error.cause();
-}
 
 void add_open_mpi(Page& page, const OpenMpi& open_mpi) {
     const Listing& listing = open_mpi.listing;
@@ -156,22 +153,18 @@ void add_device(Page& page, const verbs::Device& device, const Tuning& tuning, b
 void add_verdict(Page& page, const Findings& findings) {
     const verbs::Discovery& discovery = findings.discovery;
     if (findings.usable()) {
-        std::vector<std::string> rails;
-        rails.reserve(discovery.rails.size());
-        for (const verbs::PortIndex rail : discovery.rails) {
-            rails.push_back(discovery.port(rail).name);
-        }
-        page.heading(fmt::format("Ready: ibring can use {}, connecting by {}.", fmt::join(rails, " and "),
+        page.heading(fmt::format("Ready: ibring can use {}, connecting by {}.",
+                                 fmt::join(discovery.rail_names(), " and "),
                                  discovery.connector == ConnectorChoice::ud ? "UD handshake" : "rdma_cm"));
         return;
     }
     page.heading(findings.errors.empty() ? "NOT READY: no port is usable."
                                          : "NOT READY: the settings would stop a job.");
     for (const Error& error : findings.errors) {
-        page.trouble("cause", on_device(error), error.remedy());
+        page.trouble("cause", error.device_and_cause(), error.remedy());
     }
     if (discovery.problem) {
-        page.trouble("cause", on_device(discovery.problem->error()), discovery.problem->remedy);
+        page.trouble("cause", discovery.problem->error().device_and_cause(), discovery.problem->remedy);
     }
 }
 
