@@ -132,7 +132,6 @@ struct Report {
 inline constexpr std::uint32_t control_credits = 2;
 inline constexpr std::uint32_t max_receive_window = 256;
 inline constexpr std::uint32_t min_ring_size = 1U << 10;
-inline constexpr std::uint32_t max_ring_size = 4U << 20;
 
 static_assert(sizeof(Card) == 16 && sizeof(Header) == 16 && sizeof(Hello) == 24 && sizeof(RingOffer) == 24 &&
               sizeof(Range) == 32 && sizeof(AtomicRequest) == 48 && sizeof(Report) == 32);

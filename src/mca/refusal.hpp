@@ -4,8 +4,6 @@
 #include "mca/job.hpp"
 #include "mca/opal.hpp"
 
-#include <memory>
-
 namespace ibring::mca {
 
 /// Stands in for the module. Rank 0 reports at once and publishes its error. Open MPI calls add_procs once

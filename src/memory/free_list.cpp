@@ -25,11 +25,6 @@ FreeList::FreeList(PinnedMemory& memory, Counters& counters, Shape shape)
     }
 }
 
-FreeList::FreeList(FreeList&& other) noexcept
-    : free_(std::exchange(other.free_, nullptr)), out_(std::exchange(other.out_, 0)),
-      counters_(other.counters_), shape_(std::move(other.shape_)), memory_(other.memory_),
-      chunks_(std::move(other.chunks_)), owned_(std::exchange(other.owned_, 0)) {}
-
 FreeList::~FreeList() {
     counters_.fragments_out -= out_;
     for (const Chunk& chunk : chunks_) {

@@ -35,7 +35,8 @@ public:
 
     /// Allocates the minimum, or throws Error.
     FreeList(PinnedMemory& memory, Counters& counters, Shape shape);
-    FreeList(FreeList&& other) noexcept;
+    FreeList(const FreeList&) = delete;
+    FreeList& operator=(const FreeList&) = delete;
     ~FreeList();
 
     /// The length, in whole pages, that the constructor allocates.
@@ -64,8 +65,6 @@ public:
     }
 
     [[nodiscard]] std::size_t item_size() const { return shape_.item_size; }
-    [[nodiscard]] std::size_t out() const { return out_; }
-    [[nodiscard]] std::size_t owned() const { return owned_; }
 
 private:
     struct Chunk {

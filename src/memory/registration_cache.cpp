@@ -1,7 +1,5 @@
 #include "memory/registration_cache.hpp"
 
-#include <algorithm>
-
 namespace ibring {
 
 Pin RegistrationCache::find(AddressRange range, Access access) {

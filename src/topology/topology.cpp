@@ -166,16 +166,15 @@ int Topology::local_node() {
     return no_node;
 }
 
-bool Topology::bind(void* base, std::size_t length, int node) {
+void Topology::bind(void* base, std::size_t length, int node) {
     // hwloc pretends to bind on a machine that is not this one.
     if (node < 0 || machine() == nullptr || hwloc_topology_is_thissystem(machine()) == 0) {
-        return false;
+        return;
     }
     const Bitmap nodes = empty_bitmap();
     hwloc_bitmap_only(nodes.get(), static_cast<unsigned>(node));
     // Not strict: a full node gives way to the next one, not to the out-of-memory killer.
-    return hwloc_set_area_membind(machine(), base, length, nodes.get(), HWLOC_MEMBIND_BIND,
-                                  HWLOC_MEMBIND_BYNODESET) == 0;
+    hwloc_set_area_membind(machine(), base, length, nodes.get(), HWLOC_MEMBIND_BIND, HWLOC_MEMBIND_BYNODESET);
 }
 
 } // namespace ibring

@@ -31,8 +31,8 @@ public:
     /// The nearest node if it serves all of this process's CPUs, else `no_node`.
     [[nodiscard]] int local_node();
 
-    /// Asks for these untouched pages to come from `node`. False if that was not arranged.
-    bool bind(void* base, std::size_t length, int node);
+    /// Asks for these untouched pages to come from `node`, where that can be arranged.
+    void bind(void* base, std::size_t length, int node);
 
 private:
     struct Destroy {

@@ -12,7 +12,6 @@
 namespace ibring::ucx {
 namespace {
 
-constexpr std::size_t least_send_depth = 16;
 constexpr std::size_t longest_transfer = 1024 * mib;
 
 Address checked(Bytes bytes) {
@@ -38,7 +37,7 @@ UcxFabric::UcxFabric(const Settings& settings, const Log& log, PeerId self)
     const std::size_t max_inline = settings.disable.inline_data ? 0 : settings.max_inline;
     const std::size_t max_transfer = settings.max_transfer == 0 ? longest_transfer : settings.max_transfer;
     traits_.max_inline = static_cast<std::uint32_t>(std::min<std::size_t>(max_inline, inline_capacity));
-    traits_.send_depth = static_cast<std::uint32_t>(std::max(settings.send_depth, least_send_depth));
+    traits_.send_depth = static_cast<std::uint32_t>(settings.send_depth);
     traits_.max_transfer = static_cast<std::uint32_t>(std::min(max_transfer, longest_transfer));
 
     // Following UCX's "cma" transport honours UCX_TLS, and UCX has then made its peace with Yama.

@@ -1,7 +1,7 @@
 // A link's life: opening, keys, failure and closing. Its requests are in link_queue.cpp.
 #include "fabric/ucx/link.hpp"
 
-#include <algorithm>
+#include <utility>
 
 namespace ibring::ucx {
 namespace {

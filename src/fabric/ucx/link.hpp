@@ -8,7 +8,6 @@
 
 #include <array>
 #include <list>
-#include <utility>
 
 namespace ibring::ucx {
 

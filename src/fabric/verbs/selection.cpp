@@ -94,9 +94,9 @@ void check(const Selector& selector, const std::vector<Device>& devices, bool in
 std::vector<Selector> read_selectors(const std::string& list, const std::vector<Device>& devices,
                                      bool including) {
     std::vector<Selector> selectors;
-    for (const auto& word : split(list, ',')) {
-        if (!trim(word).empty()) {
-            check(selectors.emplace_back(trim(word)), devices, including);
+    for (const std::string_view word : split(list, ',')) {
+        if (!word.empty()) {
+            check(selectors.emplace_back(word), devices, including);
         }
     }
     return selectors;

@@ -7,7 +7,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <system_error>
 
 namespace ibring::verbs {
 namespace {
@@ -72,8 +71,8 @@ void read_addresses(ibv_context* context, Port& port, const std::vector<HostInte
     }
     for (const ibv_gid_entry& entry : table) {
         const Gid gid = gid_of(entry);
-        GidEntry known{static_cast<int>(entry.gid_index), type_of(entry), {gid, 64}};
-        known.subnet.prefix = is_ipv4(gid) ? 128 : 64; // Unless the interface says better.
+        const std::uint8_t prefix = is_ipv4(gid) ? 128 : 64; // Unless the interface says better.
+        GidEntry known{static_cast<int>(entry.gid_index), type_of(entry), {gid, prefix}};
         const auto host = std::ranges::find(interfaces, entry.ndev_ifindex, &HostInterface::index);
         if (port.link_layer == LinkLayer::roce && host != interfaces.end()) {
             known.interface = host->interface.name;
