@@ -1,5 +1,7 @@
 #include "fabric/verbs/hardware.hpp"
 
+#include "ibring/wire.hpp"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -13,8 +15,8 @@ namespace {
 /// there. The completion queue is mapped first, and at this size it covers that offset.
 constexpr std::uint32_t siw_least_cq_size = 32768;
 
-/// Beyond its window, a link's own queue holds the protocol's four spare receives and our empty one.
-constexpr std::size_t spare_receives = 5;
+/// Beyond its window, a link's own queue holds receives for control records, and our empty one.
+constexpr std::size_t spare_receives = wire::control_credits + 1;
 /// Room for the empty receives of links that the protocol has not yet heard of.
 constexpr std::size_t spare_completions = 64;
 constexpr std::uint8_t hop_limit = 64;
