@@ -1,16 +1,13 @@
 // The real userfaultfd. These tests also run in the guest, where they may not skip.
+#include "../ucx/forbid_call.hpp"
 #include "memory/kernel_watch.hpp"
 #include "page_changes.hpp"
 #include "rig.hpp"
 
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include <atomic>
 #include <cstring>
 #include <deque>
 #include <fstream>
@@ -210,14 +207,7 @@ TEST_F(Kernel, NeitherParentNorChildWaitsForTheOther) {
 // A filter on this one thread refuses the call, as a container's does.
 TEST(WatchChoice, CachesNothingWhereTheKernelRefuses) {
     std::thread([] {
-        std::array<sock_filter, 4> rules{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-                                          BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 0, 1),
-                                          BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-                                          BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
-        const sock_fprog program{rules.size(), rules.data()};
-        ASSERT_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-        ASSERT_EQ(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
-
+        ASSERT_TRUE(forbid_call(SYS_userfaultfd));
         EXPECT_EQ(make_page_watch({}, {}), nullptr);
         const WatchStatus status = page_watch_status({});
         EXPECT_EQ(status.mode, WatchMode::none);

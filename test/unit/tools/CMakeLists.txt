@@ -1,6 +1,4 @@
-ibring_test(tools-test LABEL unit SOURCES bench_test.cpp device_table_test.cpp open_mpi_test.cpp
-  LIBRARIES ibring_bench ibring_info)
-target_compile_definitions(tools-test PRIVATE IBRING_CONFIG_DIR="${PROJECT_SOURCE_DIR}/config")
+ibring_test(tools-test LABEL unit SOURCES bench_test.cpp open_mpi_test.cpp LIBRARIES ibring_bench ibring_info)
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 add_test(NAME bench-script-test COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/bench_script_test.py)

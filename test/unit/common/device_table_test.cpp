@@ -4,7 +4,6 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
-#include <filesystem>
 #include <fstream>
 #include <sstream>
 
@@ -140,7 +139,7 @@ TEST(DeviceTable, ANamedFileMustBeReadable) {
 // Open MPI ignores a misspelt parameter, so nothing else would notice one.
 TEST(Profiles, SetOnlyValidParameters) {
     for (const std::string name : {"low-latency", "low-memory"}) {
-        std::ifstream file(IBRING_CONFIG_DIR "/" + name + ".conf");
+        std::ifstream file(IBRING_SOURCE_DIR "/config/" + name + ".conf");
         Settings settings;
         int count = 0;
         for (std::string line; std::getline(file, line);) {
