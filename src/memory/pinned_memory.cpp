@@ -19,7 +19,7 @@ PinnedMemory::PinnedMemory(Registrar& registrar, const Settings& settings, Count
 
 PinnedMemory::~PinnedMemory() {
     // The program may still read what it never freed.
-    for (auto& [end, block] : blocks_) {
+    for (auto& [base, block] : blocks_) {
         [[maybe_unused]] const std::byte* const left_mapped = block.pages.release();
     }
 }
