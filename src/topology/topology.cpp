@@ -1,5 +1,7 @@
 #include "topology/topology.hpp"
 
+#include "common/os.hpp"
+#include "common/owned.hpp"
 #include "ibring/error.hpp"
 
 #include <hwloc.h>
@@ -16,24 +18,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-using Bitmap = std::unique_ptr<hwloc_bitmap_s, decltype(&hwloc_bitmap_free)>;
+using Bitmap = Owned<hwloc_bitmap_s, hwloc_bitmap_free>;
 
 Bitmap empty_bitmap() {
-    Bitmap bitmap(hwloc_bitmap_alloc(), hwloc_bitmap_free);
+    Bitmap bitmap(hwloc_bitmap_alloc());
     if (!bitmap) {
         throw std::bad_alloc();
     }
     return bitmap;
 }
 
-std::string first_word(const fs::path& file) {
-    std::string word;
-    std::ifstream(file) >> word;
-    return word;
-}
-
 bool has_several_nodes() {
-    return first_word("/sys/devices/system/node/online").find_first_of(",-") != std::string::npos;
+    return first_line("/sys/devices/system/node/online").find_first_of(",-") != std::string::npos;
 }
 
 /// The listed CPUs, or else those that this process may run on now.
@@ -93,7 +89,7 @@ int device_numa_node(const std::string& sysfs_path) {
     const fs::path path = sysfs_path;
     std::error_code missing;
     fs::path device = fs::canonical(path / "device", missing);
-    if (const std::string interface = first_word(path / "parent"); missing && !interface.empty()) {
+    if (const std::string interface = first_line(path / "parent"); missing && !interface.empty()) {
         device = fs::canonical(path.parent_path().parent_path() / "net" / interface / "device", missing);
     }
     // Virtio and auxiliary devices have no node of their own, but the PCI function above them does.
@@ -170,16 +166,15 @@ int Topology::local_node() {
     return no_node;
 }
 
-bool Topology::bind(void* base, std::size_t length, int node) {
+void Topology::bind(void* base, std::size_t length, int node) {
     // hwloc pretends to bind on a machine that is not this one.
     if (node < 0 || machine() == nullptr || hwloc_topology_is_thissystem(machine()) == 0) {
-        return false;
+        return;
     }
     const Bitmap nodes = empty_bitmap();
     hwloc_bitmap_only(nodes.get(), static_cast<unsigned>(node));
     // Not strict: a full node gives way to the next one, not to the out-of-memory killer.
-    return hwloc_set_area_membind(machine(), base, length, nodes.get(), HWLOC_MEMBIND_BIND,
-                                  HWLOC_MEMBIND_BYNODESET) == 0;
+    hwloc_set_area_membind(machine(), base, length, nodes.get(), HWLOC_MEMBIND_BIND, HWLOC_MEMBIND_BYNODESET);
 }
 
 } // namespace ibring

@@ -5,6 +5,7 @@
 #include "ibring/registration.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <tuple>
@@ -93,9 +94,9 @@ void check(const Selector& selector, const std::vector<Device>& devices, bool in
 std::vector<Selector> read_selectors(const std::string& list, const std::vector<Device>& devices,
                                      bool including) {
     std::vector<Selector> selectors;
-    for (const auto& word : split(list, ',')) {
-        if (!trim(word).empty()) {
-            check(selectors.emplace_back(trim(word)), devices, including);
+    for (const std::string_view word : split(list, ',')) {
+        if (!word.empty()) {
+            check(selectors.emplace_back(word), devices, including);
         }
     }
     return selectors;
@@ -195,6 +196,12 @@ Problem explain_absence(const std::vector<Device>& devices) {
 }
 
 } // namespace
+
+std::vector<std::string> Discovery::rail_names() const {
+    std::vector<std::string> names(rails.size());
+    std::ranges::transform(rails, names.begin(), [&](PortIndex rail) { return port(rail).name; });
+    return names;
+}
 
 Discovery select_rails(std::vector<Device> devices, const Settings& settings) {
     const auto included = read_selectors(settings.if_include, devices, true);

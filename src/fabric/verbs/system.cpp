@@ -1,5 +1,7 @@
 #include "fabric/verbs/system.hpp"
 
+#include "common/os.hpp"
+#include "common/owned.hpp"
 #include "common/text.hpp"
 #include "fabric/verbs/socket_address.hpp"
 #include "topology/topology.hpp"
@@ -15,7 +17,6 @@
 #include <charconv>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 
 namespace ibring::verbs {
 namespace {
@@ -23,12 +24,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* devices_folder = "/sys/class/infiniband";
-
-std::string first_line(const fs::path& path) {
-    std::string line;
-    std::getline(std::ifstream(path), line);
-    return line;
-}
 
 std::vector<fs::path> entries(const fs::path& folder) {
     std::vector<fs::path> paths;
@@ -107,7 +102,7 @@ std::vector<HostInterface> host_interfaces() {
     if (getifaddrs(&first) != 0) {
         return interfaces;
     }
-    const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+    const Owned<ifaddrs, freeifaddrs> owner(first);
     for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
         const std::string name(entry->ifa_name, std::strcspn(entry->ifa_name, ":")); // Without an alias.
         auto found =
@@ -146,11 +141,8 @@ std::uint32_t port_megabits(const std::string& device, unsigned port) {
 }
 
 std::uint32_t host_identity() {
-    std::string identity = first_line("/proc/sys/kernel/random/boot_id");
-    if (identity.empty()) {
-        identity = first_line("/proc/sys/kernel/hostname");
-    }
-    return static_cast<std::uint32_t>(std::hash<std::string>{}(identity));
+    const std::string boot = boot_id();
+    return static_cast<std::uint32_t>(std::hash<std::string>{}(boot.empty() ? host_name() : boot));
 }
 
 } // namespace ibring::verbs
