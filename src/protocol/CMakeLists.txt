@@ -6,6 +6,6 @@ target_link_libraries(ibring_protocol PUBLIC ibring_common ibring_memory)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(ibring_protocol PRIVATE digest_avx2.cpp)
-  set_source_files_properties(digest_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
-  set_source_files_properties(digest.cpp PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
+  set_source_files_properties(digest_avx2.cpp PROPERTIES COMPILE_OPTIONS "-O3;-mavx2")
+  set_source_files_properties(digest.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-tree-vectorize")
 endif()
