@@ -5,6 +5,7 @@
 #include "ibring/error.hpp"
 #include "ibring/settings.hpp"
 #include "memory/pinned_memory.hpp"
+#include "memory/recycler.hpp"
 #include "protocol/host.hpp"
 #include "protocol/rail_pools.hpp"
 #include "protocol/session.hpp"
@@ -54,9 +55,7 @@ struct Core : Services<F> {
     std::mt19937_64 random;
     std::uint64_t last_request = 0;
 
-    /// Recycles the slow paths' small allocations.
-    std::pmr::unsynchronized_pool_resource heap{
-        {.max_blocks_per_chunk = 64, .largest_required_pool_block = 64 * kib}};
+    Recycler heap;
     std::vector<std::unique_ptr<RailPools>> rails;
 
     /// Long chunks keep a silent peer to its node and its bucket; short ones waste half as much again.
