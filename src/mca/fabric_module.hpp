@@ -21,7 +21,7 @@ public:
     /// `fabric_setup` is the fabric's words for the stats line. Throws Error.
     FabricModule(const Job& this_job, std::unique_ptr<F> fabric, std::string_view fabric_setup)
         : Module(this_job), fabric_(std::move(fabric)), memory_(fabric_->registrar(), pins_pages(), job),
-          transport_(services()) {
+          transport_(charge_and_gather_services()) {
         set_handle_size(transport_.handle_size());
         setup = fmt::format("{} cache={} pinned_limit={}", fabric_setup, to_string(memory_.mode()),
                             memory_.limit());
@@ -61,7 +61,8 @@ private:
         return true;
     }
 
-    typename Transport<F>::Services services() {
+    /// The transport checks the pin budget, so the fabric's own pages are charged first.
+    typename Transport<F>::Services charge_and_gather_services() {
         if constexpr (requires { fabric_->own_pinned_bytes(); }) {
             memory_.charge_external(fabric_->own_pinned_bytes());
         }

@@ -169,9 +169,8 @@ private:
         if (link == nullptr || !link->queue.has_room_for_transfer()) {
             return;
         }
-        auto target = core_.fabric.import_key(link->queue.wire(), core_.key_bytes(job.handle.key));
+        auto target = core_.target_of(*link, job.handle.key);
         if (!target) {
-            core_.report_fault(*link, {"the peer sent a memory key that cannot be used", report_a_defect});
             return;
         }
         job.result = Lease(core_.pools(*link).small);

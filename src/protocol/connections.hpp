@@ -1,6 +1,7 @@
 // The life of links and sessions: opening, losing a link, and giving a peer up.
 #pragma once
 
+#include "memory/pin_limit.hpp"
 #include "protocol/data_paths.hpp"
 
 namespace ibring {
@@ -72,6 +73,19 @@ public:
         core_.trace(Verbosity::connections, s, "{}", state == State::left ? "has left" : "is given up");
     }
 
+    /// Records take the nearest link, but do not leave one that works for one that is still opening.
+    void choose_link(Session<F>& s) {
+        const auto best = std::ranges::min_element(s.links, {}, [](const Link<F>* l) {
+            return std::pair(!l->carries_records(), Routes<F>::rank_of(*l));
+        });
+        Link<F>* chosen = best == s.links.end() ? nullptr : *best;
+        if (s.link != nullptr && s.link != chosen) {
+            paths_.rings.give_back(*s.link);
+        }
+        s.link = chosen;
+        paths_.sender.update_express(s);
+    }
+
     /// "rank 3 on node17 (mlx5_0:1)"
     std::string far_end(Session<F>& s, Route route) {
         const std::string who = core_.host.describe(s.peer.id);
@@ -139,7 +153,8 @@ private:
             core_.fabric.close(event.link);
             paths_.completions.poll_until_empty(event.route.local);
             note_shortage(s, event.route,
-                          "no pinned memory is left for a link: " + core_.memory.last_refusal(), more_memory);
+                          "no pinned memory is left for a link: " + core_.memory.last_refusal(),
+                          std::string(raise_pin_limit));
             return;
         }
         auto& entry = core_.links[event.link];
@@ -160,7 +175,7 @@ private:
             close(link);
             note_shortage(s, event.route,
                           "no receive buffers or completion-queue entries are left for a link",
-                          std::string(more_memory) + ", or btl_ibring_cq_size");
+                          std::string(raise_pin_limit) + ", or raise btl_ibring_cq_size");
             return;
         }
         ++core_.counters.connections;
@@ -299,27 +314,6 @@ private:
         }
         core_.fabric.close(link.id);
     }
-
-public:
-    /// Records take the nearest link, but do not leave one that works for one that is still opening.
-    void choose_link(Session<F>& s) {
-        const auto best = std::ranges::min_element(s.links, {}, [](const Link<F>* l) {
-            return std::pair(!l->carries_records(), Routes<F>::rank_of(*l));
-        });
-        Link<F>* chosen = best == s.links.end() ? nullptr : *best;
-        if (s.link != nullptr && s.link != chosen) {
-            paths_.rings.give_back(*s.link);
-        }
-        s.link = chosen;
-        paths_.sender.update_express(s);
-    }
-
-    static constexpr const char* check_the_path =
-        "check that the peer is running, and the ports (ibring-info), cables and switches between the hosts";
-
-private:
-    static constexpr const char* more_memory =
-        "raise the locked-memory limit (ulimit -l) or btl_ibring_pinned_limit";
 
     Core<F>& core_;
     DataPaths<F>& paths_;

@@ -37,6 +37,11 @@ struct Services {
 /// How often timers are looked at, at best.
 inline constexpr Time tick_period = std::chrono::milliseconds(10);
 
+inline constexpr const char* report_a_defect =
+    "check that every host runs the same ibring release; if so, this is a defect: please report it";
+inline constexpr const char* check_the_path =
+    "check that the peer is running, and the ports (ibring-info), cables and switches between the hosts";
+
 template <Fabric F>
 struct Core : Services<F> {
     explicit Core(const Services<F>& services)
@@ -132,6 +137,15 @@ struct Core : Services<F> {
         return key.size() == capabilities.key_size;
     }
 
+    /// Empty, with the link at fault, if the key cannot be used.
+    std::optional<typename F::Target> target_of(Link<F>& link, const RemoteKey& key) {
+        auto target = this->fabric.import_key(link.queue.wire(), key_bytes(key));
+        if (!target) {
+            report_fault(link, {"the peer sent a memory key that cannot be used", report_a_defect});
+        }
+        return target;
+    }
+
     /// Keeps a record that cannot be delivered where it lies. Copies of delivered ones are dropped later.
     void keep_early(Session<F>& s, std::uint64_t sequence, const RecordView& record, Path path) {
         const auto [entry, is_new] = s.early.try_emplace(sequence, record.header.kind, record.header.tag,
@@ -174,8 +188,5 @@ private:
         this->log.write(this->host.describe(s.peer.id) + ": " + fmt::vformat(format, values));
     }
 };
-
-inline constexpr const char* report_a_defect =
-    "check that every host runs the same ibring release; if so, this is a defect: please report it";
 
 } // namespace ibring

@@ -71,13 +71,13 @@ private:
             return false;
         }
         for (Link<F>* link : s.links) {
-            // A replay after the last probe changes this too.
-            const std::uint64_t sent = s.next_sequence + link->credits_spent;
-            if (link->hello_sent && link->flushed_through != sent) {
+            // A replay takes no new number, but it does take a credit.
+            const std::pair sent(s.next_sequence, link->credits_spent);
+            if (link->hello_sent && link->probed_after != sent) {
                 if (!link->queue.has_room(Urgency::report)) {
                     return false;
                 }
-                link->flushed_through = sent;
+                link->probed_after = sent;
                 link->probe();
             }
         }

@@ -33,7 +33,7 @@ struct InRing {
     RingReader reader;
     Pin memory;
     wire::RingOffer offer;
-    std::uint64_t seen_expected = 0; ///< The session's `expected` at the last tick.
+    std::uint64_t seen_received = 0; ///< The session's `received.sequence` at the last tick.
     double rate = 0;                 ///< Records a second, lately.
     bool recalled = false;
     /// The last record's header. Its credits are only looked at when a sender needs them.
@@ -106,7 +106,8 @@ struct Link {
     std::uint64_t seen_retired = 0;
     std::uint64_t periods_stuck = 0;
 
-    std::uint64_t flushed_through = 0; ///< Differs from now if a record has been sent since the last flush.
+    /// The session's `next_sequence`, and `credits_spent`, when teardown last probed the link.
+    std::optional<std::pair<std::uint64_t, std::uint64_t>> probed_after;
     bool said_goodbye = false;
 
     [[nodiscard]] bool carries_records() const { return hello_sent && window != 0; }

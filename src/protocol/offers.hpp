@@ -2,6 +2,7 @@
 // A request for any range that is not on offer to the asker is refused.
 #pragma once
 
+#include "memory/pin_limit.hpp"
 #include "protocol/core.hpp"
 #include "protocol/sender.hpp"
 
@@ -61,7 +62,7 @@ public:
                                  fmt::format("a window of {} bytes cannot be pinned ({}), so peers reach it "
                                              "only while this rank is inside MPI",
                                              length, core_.memory.last_refusal()),
-                                 "raise the locked-memory limit (ulimit -l) or btl_ibring_pinned_limit"));
+                                 std::string(raise_pin_limit)));
         }
         return &offer;
     }

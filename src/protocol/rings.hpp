@@ -106,9 +106,9 @@ public:
     void tick(Time elapsed) {
         may_recall_ = true;
         for (Link<F>* link : polled_) {
-            const std::uint64_t expected = link->session.received.sequence;
+            const std::uint64_t received = link->session.received.sequence;
             const double rate =
-                per_second(expected - std::exchange(link->in->seen_expected, expected), elapsed);
+                per_second(received - std::exchange(link->in->seen_received, received), elapsed);
             link->in->rate += (rate - link->in->rate) / 8;
         }
         for (Link<F>* link : written_) {

@@ -137,8 +137,7 @@ private:
                 fmt::format("{}, and {} worked for {} s", outage.cause,
                             linkless ? "no link has" : "the one device that may do its atomics has not",
                             core_.settings.peer_timeout),
-                std::string(Connections<F>::check_the_path) +
-                    "; btl_ibring_peer_timeout allows longer outages");
+                std::string(check_the_path) + "; btl_ibring_peer_timeout allows longer outages");
         }
     }
 

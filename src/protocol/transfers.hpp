@@ -292,10 +292,8 @@ private:
             start_copy(s, job, chunk); // It was cut for a link with wider limits.
             return;
         }
-        auto target = core_.fabric.import_key(link->queue.wire(),
-                                              core_.key_bytes(chunk.grant ? *chunk.grant : job.handle.key));
+        auto target = core_.target_of(*link, chunk.grant ? *chunk.grant : job.handle.key);
         if (!target) {
-            core_.report_fault(*link, {"the peer sent a memory key that cannot be used", report_a_defect});
             return;
         }
         const Buffer local{job.transfer.local + chunk.offset, chunk.length,

@@ -129,7 +129,7 @@ Session<F>* Transport<F>::live_session(Peer& peer, Operation& operation) {
     }
     if (const auto loss = std::exchange(s.unreported_loss, std::nullopt)) {
         s.state = State::alive;
-        connections_.give_up(s, loss->route, loss->cause, Connections<F>::check_the_path);
+        connections_.give_up(s, loss->route, loss->cause, check_the_path);
     }
     core_.finish(operation, Status::peer_failed);
     return nullptr;
