@@ -36,7 +36,7 @@ struct Capabilities {
     /// A rail's links share one receive queue, and a send that finds it empty waits. Otherwise each link
     /// has its own queue, and such a send breaks the link.
     bool shared_receives = false;
-    /// Rail 0 executes atomics.
+    /// Every rail posts atomics, since any may be the way to a peer's rail 0, which executes them.
     bool atomics = false;
     /// A failed link can be replaced.
     bool reconnects = false;

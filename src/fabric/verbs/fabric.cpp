@@ -18,11 +18,12 @@ Capabilities capabilities_of(const Hardware& hardware) {
                               .key_size = key_size,
                               .completion_capacity = first.completion_capacity,
                               .shared_receives = first.receives != nullptr,
-                              .atomics = first.adapter.capabilities.atomics,
+                              .atomics = true,
                               .reconnects = true};
     for (const LocalPort& rail : hardware.rails) {
         capabilities.completion_capacity =
             std::min(capabilities.completion_capacity, rail.completion_capacity);
+        capabilities.atomics = capabilities.atomics && rail.adapter.capabilities.atomics;
         if (rail.is_iwarp()) {
             capabilities.read_sink_access = Access::local_write | Access::remote_write;
         }

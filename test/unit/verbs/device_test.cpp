@@ -324,6 +324,13 @@ TEST(Verbs, EachRailLinksToItsOwnSubnet) {
     linked.expect_working();
 }
 
+TEST(Verbs, OneRailWithoutAtomicsTurnsThemOff) {
+    EXPECT_TRUE(Rank(1, {.if_include = "rxe0"}).fabric.capabilities().atomics);
+    const Rank mixed(1, {.if_include = "rxe0,siw0"});
+    ASSERT_EQ(mixed.fabric.capabilities().rails, 2U);
+    EXPECT_FALSE(mixed.fabric.capabilities().atomics);
+}
+
 TEST(Verbs, TheOtherRailOutlivesAFailedDevice) {
     Rank a(1, {.cq_size = 4});
     Rank b(2, {});
