@@ -71,6 +71,7 @@ public:
               link.post(add ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP, buffer, work, false));
     }
 
+    /// Not the extended interface: rxe's skips an entry when a poll ends on an empty queue.
     std::size_t poll(Rail rail, std::span<Completion> completions) {
         Inbox& inbox = inboxes_[rail];
         if (inbox.has_stash) [[unlikely]] {

@@ -39,9 +39,19 @@ ibv_qp* create_extended(const Adapter& adapter, const ibv_qp_init_attr& shape) {
                                .cap = shape.cap,
                                .qp_type = shape.qp_type,
                                .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-                               .pd = adapter.domain.get(),
+                               .pd = (adapter.unlocked ? adapter.unlocked : adapter.domain).get(),
                                .send_ops_flags = transfers | (adapter.capabilities.atomics ? atomics : 0)};
     return ibv_create_qp_ex(adapter.context.get(), &wanted);
+}
+
+ibv_td* make_thread_domain(ibv_context* context) {
+    ibv_td_init_attr plain{};
+    return ibv_alloc_td(context, &plain);
+}
+
+ibv_pd* combine(ibv_pd* protection, ibv_td* thread) {
+    ibv_parent_domain_init_attr both{.pd = protection, .td = thread};
+    return thread == nullptr ? nullptr : ibv_alloc_parent_domain(protection->context, &both);
 }
 
 } // namespace
@@ -50,6 +60,7 @@ Adapter::Adapter(const Device& device, const Settings& settings)
     : name(device.name), capabilities(device.capabilities), numa_node(device.numa_node),
       context(created<Context>(open_device(name).release(), name, "open the device")),
       domain(created<Domain>(ibv_alloc_pd(context.get()), name, "make a protection domain")),
+      thread_domain(make_thread_domain(context.get())), unlocked(combine(domain.get(), thread_domain.get())),
       reports_last_receive(device.driver != "rxe"),
       least_cq_size(device.driver == "siw" ? siw_least_cq_size : 0) {
     capabilities.atomics = capabilities.atomics && !settings.disable.atomics;

@@ -18,6 +18,10 @@ struct Adapter {
     int numa_node;
     Context context;
     Domain domain;
+    /// Null where the provider has none. A queue pair in `unlocked` takes no lock, so only the protocol's
+    /// thread may send on it. Completion queues keep their locks: the service thread destroys queue pairs.
+    ThreadDomain thread_domain;
+    Domain unlocked;
     std::atomic<bool> dead = false;
     /// Says when a failed queue pair has let go of the shared receive queue.
     std::atomic<bool> reports_last_receive;
