@@ -87,7 +87,7 @@ std::vector<Parameter> make_table() {
         {"rendezvous", 6, choice(&S::rendezvous, {"read", "write"}),
          "Whether the receiver reads a large message, or the sender writes it"},
         {"chunk_size", 4, bytes(&S::chunk_size, {4 * kib, gib}),
-         "How much of a large message is pinned and moved at a time"},
+         "How much of a large message is pinned and moved at a time; at most a sixteenth of the pinned limit"},
         {"pipeline_depth", 4, count(&S::pipeline_depth, {1, 64}, "chunks"),
          "Most chunks of one transfer that each side has pinned"},
 
