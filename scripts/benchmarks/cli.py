@@ -79,7 +79,8 @@ def parse_options(description: str) -> argparse.Namespace:
         parser.error("the measure osu needs --osu DIR")
     if options.rounds is None:
         options.rounds = 5 if options.native or options.hosts else 3
-    if min(options.rounds, options.time, options.timeout, *options.sizes, 1 if options.turns is None else options.turns) <= 0:
+    amounts = options.rounds, options.turns, options.time, options.timeout, *options.sizes
+    if any(amount is not None and amount <= 0 for amount in amounts):
         parser.error("--rounds, --turns, --time, --timeout and --sizes must be above zero")
     return options
 
@@ -144,7 +145,8 @@ def compete(contest: Contest, options: argparse.Namespace, osu_programs: dict[st
 
         say(
             "# {description}\n\n{mpi}; launched from {launching_machine}, load {load_average}.\n"
-            "Medians of the turns in {rounds} rounds; in brackets, the range of their middle half over the median.\n\n".format(**document)
+            "Medians of the turns in {rounds} rounds; in brackets, the range of their middle half over the median."
+            "\n\n".format(**document)
         )
         for one in contest.contestants:
             say(f"{one.name} is missing: {one.missing}.\n\n" if one.missing else "")

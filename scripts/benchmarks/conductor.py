@@ -77,17 +77,17 @@ class Job:
         return {"status": self._process.returncode, "output": self._errors.read() or self._last_words or output}
 
 
-def conduct(entries: dict[str, dict[str, Any]], requests: dict[str, list[str]], remote: bool, seconds: float) -> Any:
-    """`requests` names the entries that take part in each."""
+def conduct(entries: dict[str, dict[str, Any]], heats: list[list[list[str]]], remote: bool, seconds: float) -> Any:
+    """A heat lists the pairs of an entry's name and a request that take turns with each other."""
     jobs = {name: Job(socket.gethostname() if remote else LOOPBACK, **entry) for name, entry in entries.items()}
     for job in jobs.values():
         job.await_ranks()
     for job in jobs.values():
         job.take_turn(GREETING)
-    for request, names in requests.items():
-        order = [jobs[name] for name in names]
-        while order := [job for job in order[1:] + order[:1] if job.wants_turn(request, seconds)]:
-            for job in order:
+    for heat in heats:
+        order = [(jobs[name], request) for name, request in heat]
+        while order := [(job, request) for job, request in order[1:] + order[:1] if job.wants_turn(request, seconds)]:
+            for job, request in order:
                 job.take_turn(request)
     for job in jobs.values():
         job.dismiss()

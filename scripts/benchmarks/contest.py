@@ -86,14 +86,14 @@ class Contest:
                             row.setdefault(case, Series([])).rounds.append([figure])
         return {one.name: results[one.name] for one in field if one.name in results}
 
-    def time(self, what: str, cases: list[Case]) -> Results:
-        """In each round the contestants start anew, and take short turns at each case."""
+    def time(self, what: str, cases: list[Case], together: bool = False) -> Results:
+        """In each round the contestants start anew, and take short turns: case by case, or at all `together`."""
         field = self.present("ibring", "peer")
         field += [one for one in self.present("raw") if any(competes(one, case) for case in cases)]
         results: Results = {one.name: {} for one in field}
         for number in range(self.rounds):
             if left := [one for one in field if one.name in results]:
-                self._take_turns(results, left, self._title(what, number), cases)
+                self._take_turns(results, left, self._title(what, number), cases, together)
         return {one.name: results[one.name] for one in field if one.name in results}
 
     def count(self, contestant: Contestant, cases: list[Case]) -> dict[Case, Json]:
@@ -116,13 +116,16 @@ class Contest:
         else:
             program = [self.bed.program("ibring-bench"), "--turns", "--format=csv", f"--time={seconds}"]
             last_line, least = CSV_ROW, LEAST_TURNS
-        launcher = self.bed.placed(one.launcher)
-        return {"launcher": launcher, "program": program, "last_line": last_line, "least_turns": self.least_turns or least}
+        launcher, least = self.bed.placed(one.launcher), self.least_turns or least
+        return {"launcher": launcher, "program": program, "last_line": last_line, "least_turns": least}
 
-    def _take_turns(self, results: Results, field: list[Contestant], what: str, cases: list[Case]) -> None:
+    def _take_turns(
+        self, results: Results, field: list[Contestant], what: str, cases: list[Case], together: bool
+    ) -> None:
+        heats = [[[one.name, case.request] for one in field if competes(one, case)] for case in cases]
         plan = {
             "entries": {one.name: self._entry(one, cases) for one in field},
-            "requests": {case.request: [one.name for one in field if competes(one, case)] for case in cases},
+            "heats": [[pair for heat in heats for pair in heat]] if together else heats,
             "remote": bool(self.bed.hosts),
             "seconds": self.seconds,
         }

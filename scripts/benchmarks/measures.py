@@ -10,7 +10,7 @@ from .plot import log_log_plot
 from .report import Section, as_bandwidth, as_time, figure_rows, table
 from .series import Results, Series, results_json
 
-STREAM_MESSAGE = KIB
+STREAM_MESSAGES = KIB, 8 * KIB
 RING_MULTIPLES = 1, 4, 16
 COUNTERS = "work_requests", "completions", "registrations", "cache_hits", "pipeline_chunks", "credit_updates"
 
@@ -75,16 +75,17 @@ def sweep(contest: Contest, sizes: list[int], directory: Path, caption: str) -> 
 
 def two_way(contest: Contest) -> Section:
     ring = parse_size(contest.bed.parameters["ring_size"])
-    cases = [Case("two-way", STREAM_MESSAGE, multiple * ring // STREAM_MESSAGE) for multiple in RING_MULTIPLES]
-    results = contest.time("two-way", cases)
-    evenness = {
-        name: min(series.median for series in row.values()) / max(series.median for series in row.values())
-        for name, row in results.items()
-    }
-    rows = [*figure_rows(results, cases, as_bandwidth), ["lowest / best", *(f"{x:.2f}" for x in evenness.values())]]
-    title = f"Two-way streams of 1, 4 and 16 times a ring of {ring // KIB} KiB: MB/s"
-    data = {"ring_size": ring, "timings": results_json(results), "lowest_over_best": evenness}
-    return Section(table(title, ["", *results], rows), data)
+    section = Section("", {"ring_size": ring, "by_message_size": {}})
+    for size in STREAM_MESSAGES:
+        cases = [Case("two-way", size, max(multiple * ring // size, 1)) for multiple in RING_MULTIPLES]
+        results = contest.time("two-way", cases, together=True)
+        evenness = {name: min(a.over(b) for a in row.values() for b in row.values()) for name, row in results.items()}
+        rows = figure_rows(results, cases, as_bandwidth)
+        rows.append(["lowest / best", *(f"{ratio:.2f}" for ratio in evenness.values())])
+        title = f"Two-way streams of 1, 4 and 16 times a ring of {ring // KIB} KiB: MB/s"
+        section.text += table(title, ["", *results], rows)
+        section.data["by_message_size"][size] = {"timings": results_json(results), "lowest_over_best": evenness}
+    return section
 
 
 def counters(contest: Contest, sizes: list[int]) -> Section:

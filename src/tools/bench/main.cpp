@@ -14,6 +14,7 @@
 #include <filesystem>
 #include <fstream>
 #include <iostream>
+#include <list>
 #include <sstream>
 
 namespace ibring::bench {
@@ -72,13 +73,18 @@ void check_written(const std::ostream& out, const Plan& plan) {
     }
 }
 
-/// Each line of input asks for a case. One that is asked for again stays warm.
+/// Each line of input asks for a case. The latest few keep their buffers, and need no new warm-up.
 void take_turns(const Plan& plan, Pair pair, const CounterProbe& probe, Report* report) {
-    std::optional<Sampler> sampler;
+    constexpr std::size_t most_kept = 3;
+    std::list<Sampler> kept;
     for (std::string line; std::getline(std::cin, line);) {
         const Case what = parse_turn(line);
-        if (!sampler || sampler->what() != what) {
-            sampler.emplace(what, plan, pair, probe);
+        auto sampler = std::ranges::find(kept, what, &Sampler::what);
+        if (sampler == kept.end()) {
+            if (kept.size() == most_kept) {
+                kept.pop_front();
+            }
+            sampler = kept.emplace(kept.end(), what, plan, pair, probe);
         }
         const Result result = sampler->measure();
         if (report != nullptr) {

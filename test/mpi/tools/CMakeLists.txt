@@ -11,6 +11,10 @@ ibring_mpi_test(bench_verifies BEDS ucx rxe CORE PROGRAM ibring-bench
   RUN --test=all --sizes=0,1,4097,100k --window=4 --time=0 --verify --counters
   SAYS "Transport: ibring .(verbs|ucx) fabric" "100 KiB( +${number}){7} +4" "Every byte was verified"
        "100 KiB latency +[1-9]")
+# With the device table's thresholds, which the beds otherwise undo.
+ibring_mpi_test(device_table_thresholds BEDS ucx rxe PROGRAM ibring-bench
+  RUN --test=latency:16385,262144,262145 --test=fresh:2097153 --time=0 --verify SET chunk_size= burst_limit=
+  SAYS "Every byte was verified" EXPECT "each gets > 0")
 ibring_mpi_test(bench_pairs BEDS ucx RANKS 4 PROGRAM ibring-bench
   RUN --test=rate:8 --time=0 --format=json
   SAYS "\"ranks\": 4" "\"transport\": \"ibring\"" "\"messages\": 384")

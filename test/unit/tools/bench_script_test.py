@@ -1,15 +1,17 @@
 """The arithmetic and the parsers of scripts/bench. test/mpi/tools runs the script itself."""
 
+import tempfile
 import unittest
 from pathlib import Path
 from xml.etree import ElementTree
 
-from benchmarks import contestants, instructions, measures, osu, perftest
+from benchmarks import conductor, contestants, instructions, measures, osu, perftest
 from benchmarks.bed import Bed, Failure, Port, json_in
 from benchmarks.cases import SIX, Case, Timings
-from benchmarks.contest import Contest, Series
+from benchmarks.contest import Contest
 from benchmarks.contestants import Contestant
 from benchmarks.plot import LEFT, RIGHT, log_log_plot
+from benchmarks.series import Series
 
 PERFTEST = """
  #bytes #iterations    t_min[usec]    t_max[usec]  t_typical[usec]    t_avg[usec]    t_stdev[usec]
@@ -57,17 +59,47 @@ class Rounds(unittest.TestCase):
 
         results = Contest(roce_bed(), field, 3, 0).interleave("six", field, measure)
         self.assertEqual("".join(turns), "abc" "bca" "ca")
-        self.assertEqual(results, {"a": {SIX[0]: Series([1, 6, 8])}, "c": {SIX[0]: Series([3, 5, 7])}})
+        self.assertEqual(results, {"a": {SIX[0]: Series([[1], [6], [8]])}, "c": {SIX[0]: Series([[3], [5], [7]])}})
         self.assertEqual(field[1].failures, ["six, round 2 of 3: broke"])
-        self.assertEqual((results["c"][SIX[0]].median, results["c"][SIX[0]].spread), (5, 0.8))
+
+    def test_the_spread_ignores_the_outer_quarters(self) -> None:
+        series = Series([[100, 4], [5, 6, 0]])
+        self.assertEqual((series.median, series.spread), (5, 0.4))
+
+    def test_a_ratio_compares_neighbouring_turns_so_that_drift_cancels(self) -> None:
+        ours, theirs = Series([[11, 22], [22, 22, 22]]), Series([[10, 20], [20]])
+        self.assertAlmostEqual(ours.over(theirs), 1.1)
+        self.assertAlmostEqual(Series([[11, 22, 22]]).over(Series([[10, 20, 10]])), 1.1)
 
     def test_ratios_take_the_better_peer_at_each_timing_and_leave_raw_verbs_out_of_that(self) -> None:
         times = {"ibring": [2] * 6, "openib": [1, 1, 1, 9, 9, 9], "ucx": [9, 9, 9, 4, 4, 4], "raw": [1]}
-        results = {name: {case: Series([time]) for case, time in zip(SIX, row)} for name, row in times.items()}
-        found = {ratio["over"]: ratio for ratio in measures.ratios(results, ["ibring"], ["openib", "ucx"])}
+        results = {name: {case: Series([[time]]) for case, time in zip(SIX, row)} for name, row in times.items()}
+        found = {ratio["over"]: ratio for ratio in measures.ratios(results, SIX, ["ibring"], ["openib", "ucx"])}
         self.assertAlmostEqual(found["best peer"]["geometric_mean"], 1)
         self.assertEqual(found["best peer"]["worst"], 2)
         self.assertEqual((found["raw"]["each"], found["raw"]["geometric_mean"]), ({"latency 8 B": 2}, None))
+
+
+class Conductor(unittest.TestCase):
+    """With a stand-in for mpirun, whose ranks note each request in a file."""
+
+    LAUNCHER = ["bash", "-c", 'shift 2; RANK=1 "$@" >/dev/null & RANK=0 "$@"; s=$?; wait; exit $s', "mpirun"]
+
+    def test_turns_rotate_and_a_job_that_dies_leaves_the_others_running(self) -> None:
+        with tempfile.NamedTemporaryFile("r") as log:
+
+            def entry(name: str, least_turns: int, last: str = "") -> dict[str, object]:
+                script = f"""while read -r x; do
+                    [ "$x" != '{last}' ] || {{ echo broke >&2; exit 3; }}
+                    [ $RANK = 1 ] || echo -n "{name}$x " >>{log.name}; echo chatter; echo "end $x"; done"""
+                program = ["sh", "-c", script]
+                return {"launcher": self.LAUNCHER, "program": program, "last_line": "end", "least_turns": least_turns}
+
+            entries = {"a": entry("a", 3), "b": entry("b", 2), "c": entry("c", 1, last="1")}
+            outcomes = conductor.conduct(entries, [[[name, x] for name in "abc"] for x in "12"], False, 0)
+            self.assertEqual(log.read().split()[3:], "b1 a1 a1 b1 a1 b2 a2 a2 b2 a2".split())
+        self.assertEqual(outcomes["b"]["outputs"]["2"], ["chatter\nend 2\n"] * 2)
+        self.assertEqual((outcomes["c"]["status"], outcomes["c"]["output"]), (3, "broke\nbroke\n"))
 
 
 class LineUp(unittest.TestCase):
@@ -85,7 +117,10 @@ class LineUp(unittest.TestCase):
 
 class Parsers(unittest.TestCase):
     def test_perftest(self) -> None:
-        self.assertEqual(perftest.microseconds(PERFTEST), [12.5, 4])
+        latency, _, rate = PERFTEST.rpartition(" #bytes")
+        self.assertEqual((perftest.microseconds(latency), perftest.microseconds("#bytes" + rate)), (12.5, 4))
+        with self.assertRaises(Failure):
+            perftest.microseconds("Couldn't connect")
 
     def test_osu(self) -> None:
         self.assertEqual(osu.microseconds(Case("osu_mbw_mr", 8), "# Size MB/s Messages/s\n8 2.00 250000.00\n"), 4)
