@@ -10,10 +10,15 @@
 
 namespace ibring::verbs {
 
+/// ibv_dealloc_td is static, so it would give every file another type.
+inline int free_thread_domain(ibv_td* domain) {
+    return ibv_dealloc_td(domain);
+}
+
 // Destruction fails only on a device that is gone, and then the kernel has freed the object.
 using Context = Owned<ibv_context, ibv_close_device>;
 using Domain = Owned<ibv_pd, ibv_dealloc_pd>;
-using ThreadDomain = Owned<ibv_td, ibv_dealloc_td>;
+using ThreadDomain = Owned<ibv_td, free_thread_domain>;
 using Region = Owned<ibv_mr, ibv_dereg_mr>;
 using CompletionChannel = Owned<ibv_comp_channel, ibv_destroy_comp_channel>;
 using CompletionQueue = Owned<ibv_cq, ibv_destroy_cq>;
