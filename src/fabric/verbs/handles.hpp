@@ -24,6 +24,8 @@ using CompletionChannel = Owned<ibv_comp_channel, ibv_destroy_comp_channel>;
 using CompletionQueue = Owned<ibv_cq, ibv_destroy_cq>;
 using SharedQueue = Owned<ibv_srq, ibv_destroy_srq>;
 using QueuePair = Owned<ibv_qp, ibv_destroy_qp>;
+/// Whoever destroys the object that an event names waits until the event is acknowledged.
+using HeldEvent = Owned<ibv_async_event, ibv_ack_async_event>;
 using AddressHandle = Owned<ibv_ah, ibv_destroy_ah>;
 
 /// Something could not be made. Where the locked-memory limit may be why, this gives it.

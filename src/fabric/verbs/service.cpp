@@ -92,16 +92,15 @@ bool Service::step() {
 void Service::read_events(Adapter& adapter) {
     ibv_async_event event{};
     while (ibv_get_async_event(adapter.context.get(), &event) == 0) {
-        // Whoever destroys the object that it names waits for the acknowledgement.
-        const Owned<ibv_async_event, ibv_ack_async_event> acknowledged(&event);
-        handle(adapter, event);
+        handle(adapter, HeldEvent(&event));
     }
     if (errno != EAGAIN && errno != EINTR) {
         kill(adapter, "the device was removed");
     }
 }
 
-void Service::handle(Adapter& adapter, const ibv_async_event& event) {
+void Service::handle(Adapter& adapter, HeldEvent held) {
+    const ibv_async_event& event = *held;
     const std::string cause = fmt::format("the device reports \"{}\"", ibv_event_type_str(event.event_type));
     switch (event.event_type) {
     case IBV_EVENT_PORT_ERR:
@@ -121,9 +120,12 @@ void Service::handle(Adapter& adapter, const ibv_async_event& event) {
         break;
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
-    case IBV_EVENT_QP_ACCESS_ERR:
-        connector_->lose(link_of(event), cause);
+    case IBV_EVENT_QP_ACCESS_ERR: {
+        const LinkId link = link_of(event);
+        held.reset(); // This very thread destroys a queue pair that it has not handed over.
+        connector_->lose(link, cause);
         break;
+    }
     case IBV_EVENT_QP_LAST_WQE_REACHED:
         adapter.reports_last_receive = true;
         services_.handover.note_last_receive(link_of(event));

@@ -21,7 +21,7 @@ private:
     /// False when told to stop.
     bool step();
     void read_events(Adapter& adapter);
-    void handle(Adapter& adapter, const ibv_async_event& event);
+    void handle(Adapter& adapter, HeldEvent held);
     void kill(Adapter& adapter, const std::string& cause);
     void set_rail(Rail rail, bool up, const std::string& cause = {});
 
