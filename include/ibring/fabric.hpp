@@ -132,6 +132,7 @@ struct AtomicOperands {
 /// made, and crossing requests yield one link. Requests are answered even while the protocol makes no
 /// calls, where the fabric can. Without shared receives, the accepting end starts with one empty receive
 /// posted, whose id is 0. A link's `connected` event is ready before `poll` reports anything on it.
+/// `confirm` says that the peer has opened its end of the named link, whose event is then ready too.
 ///
 /// Order. A link executes its requests in the order posted, except that a write or send may pass an
 /// earlier read or atomic, in effect and in completion. Otherwise they complete in the order posted. An
@@ -141,39 +142,40 @@ struct AtomicOperands {
 /// Closing. After `close` the device touches no memory for that link, and no event names it. `poll` still
 /// returns the receives that the link had taken from a shared queue, finished or not.
 template <typename F>
-concept Fabric =
-    requires(F fabric, typename F::Link& link, const typename F::Target& target, LinkId id, PeerId peer,
-             Route route, Rail rail, Bytes bytes, Buffer buffer, Work work, std::uint64_t address,
-             AtomicOperands operands, std::span<const Receive> receives, std::span<Completion> completions) {
-        { fabric.capabilities() } -> std::convertible_to<Capabilities>;
-        { fabric.registrar() } -> std::same_as<Registrar&>;
-        { fabric.now() } -> std::same_as<Time>;
-        { fabric.rail_name(rail) } -> std::convertible_to<std::string>;
+concept Fabric = requires(F fabric, typename F::Link& link, const typename F::Target& target, LinkId id,
+                          PeerId peer, Route route, Rail rail, Bytes bytes, Buffer buffer, Work work,
+                          std::uint64_t address, std::uint64_t name, AtomicOperands operands,
+                          std::span<const Receive> receives, std::span<Completion> completions) {
+    { fabric.capabilities() } -> std::convertible_to<Capabilities>;
+    { fabric.registrar() } -> std::same_as<Registrar&>;
+    { fabric.now() } -> std::same_as<Time>;
+    { fabric.rail_name(rail) } -> std::convertible_to<std::string>;
 
-        // An address is opaque, and comes from a peer: `routes` throws Error if it is malformed. Routes are
-        // ordered nearest first, and the peer finds the same pairs. The last call names the peer's port.
-        { fabric.address() } -> std::convertible_to<std::vector<std::byte>>;
-        { fabric.routes(bytes) } -> std::same_as<std::vector<Route>>;
-        { fabric.remote_rail_name(bytes, rail) } -> std::convertible_to<std::string>;
+    // An address is opaque, and comes from a peer: `routes` throws Error if it is malformed. Routes are
+    // ordered nearest first, and the peer finds the same pairs. The last call names the peer's port.
+    { fabric.address() } -> std::convertible_to<std::vector<std::byte>>;
+    { fabric.routes(bytes) } -> std::same_as<std::vector<Route>>;
+    { fabric.remote_rail_name(bytes, rail) } -> std::convertible_to<std::string>;
 
-        fabric.connect(peer, bytes, route);
-        { fabric.next_event() } -> std::same_as<std::optional<Event>>;
-        { fabric.has_events() } -> std::same_as<bool>; // Asked on every pass: a load, no more.
-        { fabric.link(id) } -> std::same_as<typename F::Link&>;
-        fabric.close(id);
+    fabric.connect(peer, bytes, route);
+    fabric.confirm(peer, name);
+    { fabric.next_event() } -> std::same_as<std::optional<Event>>;
+    { fabric.has_events() } -> std::same_as<bool>; // Asked on every pass: a load, no more.
+    { fabric.link(id) } -> std::same_as<typename F::Link&>;
+    fabric.close(id);
 
-        // A Target is a peer's key made ready for one link, which it does not outlive. It is movable and has
-        // an empty default. `mapped` gives the same memory in this address space, or null.
-        { fabric.import_key(link, bytes) } -> std::same_as<std::optional<typename F::Target>>;
-        { fabric.mapped(target, address) } -> std::same_as<std::byte*>;
+    // A Target is a peer's key made ready for one link, which it does not outlive. It is movable and has
+    // an empty default. `mapped` gives the same memory in this address space, or null.
+    { fabric.import_key(link, bytes) } -> std::same_as<std::optional<typename F::Target>>;
+    { fabric.mapped(target, address) } -> std::same_as<std::byte*>;
 
-        fabric.post_shared_receives(rail, receives);
-        fabric.post_receives(link, receives);
-        fabric.send(link, buffer, work);
-        fabric.write(link, buffer, address, target, work);
-        fabric.read(link, buffer, address, target, work);
-        fabric.atomic(link, buffer, address, target, operands, work); // The old value lands in `buffer`.
-        { fabric.poll(rail, completions) } -> std::same_as<std::size_t>;
-    };
+    fabric.post_shared_receives(rail, receives);
+    fabric.post_receives(link, receives);
+    fabric.send(link, buffer, work);
+    fabric.write(link, buffer, address, target, work);
+    fabric.read(link, buffer, address, target, work);
+    fabric.atomic(link, buffer, address, target, operands, work); // The old value lands in `buffer`.
+    { fabric.poll(rail, completions) } -> std::same_as<std::size_t>;
+};
 
 } // namespace ibring

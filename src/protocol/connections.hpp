@@ -34,6 +34,8 @@ public:
 
     /// The peer has closed its end of a link. Ours must be closed before the record is acknowledged.
     void on_link_lost(Session<F>& s, std::uint64_t name) {
+        // An accepting end takes writes before it has heard that the link is open, and they raise no event.
+        core_.fabric.confirm(s.peer.id, name);
         handle_events();
         const auto link = std::ranges::find(s.links, name, [](const Link<F>* l) { return l->traits.name; });
         if (link != s.links.end()) {

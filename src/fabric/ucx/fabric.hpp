@@ -43,6 +43,8 @@ public:
     [[nodiscard]] std::string remote_rail_name(Bytes /*address*/, Rail rail) const { return rail_name(rail); }
 
     void connect(PeerId peer, Bytes address, Route route);
+    /// A link that fails is never replaced, so nothing is replayed behind it.
+    static void confirm(PeerId /*peer*/, std::uint64_t /*name*/) {}
     std::optional<Event> next_event() { return reports_.next_event(); }
     [[nodiscard]] bool has_events() const { return reports_.has_events(); }
     Link& link(LinkId id);

@@ -97,10 +97,7 @@ bool VerbsFabric::identify(Inbox& inbox, const ibv_wc& entry) {
         if (entry.status != IBV_WC_SUCCESS && !capabilities_.shared_receives) {
             return false; // Our own empty receive, on a link that never opened.
         }
-        // Traffic has overtaken the handshake's last message, and proves as much.
-        link.heard = true;
-        raise({.kind = Event::Kind::connected, .link = link.id});
-        handover_.order({Order::Kind::confirm, link.id});
+        note_heard(link);
     }
     inbox.recent_queue_pair = entry.qp_num;
     inbox.recent_link = link.id;

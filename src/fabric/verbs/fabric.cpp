@@ -69,6 +69,16 @@ void VerbsFabric::connect(PeerId peer, Bytes address, Route route) {
         {Order::Kind::connect, 0, peer, route, find_paths(address_, decode_address(address).value(), route)});
 }
 
+void VerbsFabric::confirm(PeerId peer, std::uint64_t name) {
+    collect_notices();
+    handover_.raise();
+    for (const auto& [id, link] : links_) {
+        if (link->peer == peer && link->traits.name == name && !link->heard) {
+            note_heard(*link);
+        }
+    }
+}
+
 std::optional<Event> VerbsFabric::next_event() {
     collect_notices();
     while (events_.empty() && !notices_.empty()) {
@@ -118,6 +128,13 @@ void VerbsFabric::interpret(Event notice) {
     } else {
         fail(*found->second, std::move(notice.cause));
     }
+}
+
+/// Other news has overtaken the handshake's last message, and proves as much.
+void VerbsFabric::note_heard(Link& link) {
+    link.heard = true;
+    raise({.kind = Event::Kind::connected, .link = link.id});
+    handover_.order({Order::Kind::confirm, link.id});
 }
 
 void VerbsFabric::announce(Link& link) {

@@ -34,6 +34,7 @@ public:
     static std::string remote_rail_name(Bytes address, Rail rail);
 
     void connect(PeerId peer, Bytes address, Route route);
+    void confirm(PeerId peer, std::uint64_t name);
     std::optional<Event> next_event();
     [[nodiscard]] bool has_events() const { return handover_.has_news(); }
     Link& link(LinkId id) { return *links_.at(id); }
@@ -112,6 +113,7 @@ private:
 
     void collect_notices();
     void interpret(Event notice);
+    void note_heard(Link& link);
     void announce(Link& link);
     void fail(Link& link, std::string cause);
     void stop(Link& link);

@@ -71,7 +71,7 @@ struct Link {
     LinkId id;
     PeerId peer = 0;
     LinkTraits traits;
-    bool heard = false;     ///< A completion has shown that the peer is using it.
+    bool heard = false;     ///< The peer is known to have opened its end.
     bool announced = false; ///< The protocol has, or is about to get, its `connected` event.
     bool failed = false;    ///< Likewise for `link_failed`.
     bool stopped = false;   ///< It has been put in the error state.

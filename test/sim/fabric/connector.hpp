@@ -15,6 +15,7 @@ public:
     virtual ~Connector() = default;
 
     virtual void connect(Node& far_node, Route route) = 0;
+    virtual void confirm(PeerId /*peer*/, std::uint64_t /*name*/) {}
     /// A packet has reached an end that is still connecting.
     virtual void heard(QueuePair& end) = 0;
     virtual void closed(QueuePair& end) = 0;

@@ -38,6 +38,7 @@ public:
     [[nodiscard]] std::string remote_rail_name(Bytes address, Rail rail) const;
 
     void connect(PeerId peer, Bytes address, Route route);
+    void confirm(PeerId peer, std::uint64_t name) { node_.connector->confirm(peer, name); }
     std::optional<Event> next_event();
     [[nodiscard]] bool has_events() const { return !node_.events.empty(); }
     Link& link(LinkId id);

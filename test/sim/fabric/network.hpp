@@ -34,6 +34,7 @@ public:
     /// A queue pair lives as long as the network, because its packets can outlive its closing.
     QueuePair& add_queue_pair(Node& node, Node& far_node, Route route);
     [[nodiscard]] QueuePair& queue_pair(std::uint32_t number) const { return *queue_pairs_.at(number); }
+    [[nodiscard]] std::size_t queue_pairs() const { return queue_pairs_.size(); }
 
     /// The extra time that one step of the hardware takes.
     Time delay();

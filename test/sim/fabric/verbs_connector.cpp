@@ -19,6 +19,13 @@ public:
             drive([&] { handshakes_.connect(peer, route, std::array{verbs::Path{}}); });
         });
     }
+    void confirm(PeerId peer, std::uint64_t name) override {
+        for (const auto& [link, end] : ends_) {
+            if (end->far_node.id == peer && end->traits.name == name) {
+                return heard(*end);
+            }
+        }
+    }
     void heard(QueuePair& end) override {
         drive([&] { handshakes_.confirm(end.id); });
     }

@@ -201,6 +201,22 @@ TEST(Failover, APutIsRepeatedOnlyOnceTheTargetHasClosedTheOldLink) {
     EXPECT_TRUE(move.succeeds(2s));
 }
 
+TEST(Failover, TheOldLinkIsClosedEvenIfTheTargetNeverHeardThatItOpened) {
+    Job job(2, two_rails, {roce});
+    job.stream(0, 1, 1);
+    const Network& network = job.cluster.network;
+    Move move(job, put, 8 * mib);
+    ASSERT_TRUE(job.cluster.run_until([&] { return network.queue_pairs() == 4; }));
+    job[0].node.cut(1, 3s, false); // Behind the target's answer, and before the handshake's last message.
+    const QueuePair& accepting = network.queue_pair(3);
+    job.cluster.run_for(100ms);
+    ASSERT_EQ(job[0].counters.connections, 2);
+    ASSERT_EQ(accepting.state, QueuePair::State::connecting);
+    EXPECT_TRUE(move.succeeds(2s));
+    EXPECT_GT(job[0].counters.replayed_chunks, 0);
+    EXPECT_EQ(accepting.state, QueuePair::State::closed);
+}
+
 TEST(Failover, AnAtomicWhoseAnswerIsLostIsReportedAndNotRepeated) {
     Job job(2);
     const auto word = job.buffer(8, {});
