@@ -121,11 +121,14 @@ struct Link {
 
     /// Posts a request whose completion proves that the peer's adapter is there, and has all before it.
     void probe() {
-        if (traits.completes_remotely || !peer_hello) {
+        if (traits.completes_remotely) {
             queue.probe();
-        } else {
-            queue.read(mailbox.scratch(), peer_hello->mailbox, peer_mailbox);
+            return;
         }
+        // Until the peer has sent a key, the read is of no bytes.
+        Buffer into = mailbox.scratch();
+        into.length = peer_hello ? into.length : 0;
+        queue.read(into, peer_hello ? peer_hello->mailbox : 0, peer_mailbox);
     }
 
     /// Takes in the acknowledgement and the credits that a record carried.

@@ -186,6 +186,7 @@ struct Session {
     std::uint64_t seen_acked = 0;
     Time last_visit{};
     Time last_probe{};
+    Time last_stuck_check{};
 
     /// The peer has closed its end of every link that this rank lost, so nothing can land late.
     [[nodiscard]] bool losses_confirmed() const { return losses_untold == 0 && acked >= losses_told; }

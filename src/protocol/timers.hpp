@@ -57,6 +57,7 @@ private:
         }
         acknowledge_late(s);
         keep_alive(s, waiting);
+        find_stuck_links(s);
         follow_outage(s, waiting, step);
         const auto has_ring = [](const Link<F>* link) { return link->in || link->out; };
         return waiting || active || s.seen_owing || (s.outage && !s.links.empty()) ||
@@ -83,9 +84,20 @@ private:
                     replace_if_mute(*link);
                 } else if (!link->queue.awaits_completion() && link->queue.has_room(Urgency::control)) {
                     link->probe();
-                } else if (!link->traits.completes_remotely) {
-                    fail_if_stuck(*link);
                 }
+            }
+        }
+    }
+
+    /// Whatever the peer acknowledges, since that may come by another link.
+    void find_stuck_links(Session<F>& s) {
+        if (core_.now - s.last_stuck_check < probe_period) {
+            return;
+        }
+        s.last_stuck_check = core_.now;
+        for (Link<F>* link : s.links) {
+            if (!link->traits.completes_remotely && link->queue.awaits_completion()) {
+                fail_if_stuck(*link);
             }
         }
     }

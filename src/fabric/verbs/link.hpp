@@ -43,7 +43,7 @@ struct Link {
         request.num_sge = 1;
         if (may_inline && buffer.length - 1 < max_inline) { // A length of 0 wraps, and is not inline.
             flags |= IBV_SEND_INLINE;
-        } else if (buffer.length != 0) {
+        } else if (buffer.length != 0 || opcode == IBV_WR_RDMA_READ) { // iWARP reads take exactly one piece.
             piece.lkey = buffer.registration->local_keys[route.local];
         } else {
             request.num_sge = 0; // To some devices a piece of length 0 means 2 GiB.

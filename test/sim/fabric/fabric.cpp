@@ -181,7 +181,8 @@ void SimFabric::write(Link& link, Buffer buffer, std::uint64_t address, const Ta
 }
 
 void SimFabric::read(Link& link, Buffer buffer, std::uint64_t address, const Target& target, Work work) {
-    link.post({Request::Kind::read, buffer, work, address, key_for(link, target)});
+    const bool probe = buffer.length == 0 && !target.link_ && device_.iwarp;
+    link.post({Request::Kind::read, buffer, work, address, probe ? WireKey{} : key_for(link, target)});
 }
 
 void SimFabric::atomic(Link& link, Buffer buffer, std::uint64_t address, const Target& target,

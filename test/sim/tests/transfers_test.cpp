@@ -97,6 +97,22 @@ TEST(Pipeline, ATransferSplitsAtTheLargestMessage) {
     }
 }
 
+// An iWARP link on which nothing completes for some seconds is taken for broken.
+TEST(Pipeline, PinnedBuffersMoveInOneReadExceptOnIwarp) {
+    for (const auto& [device, reads] : {std::pair(roce, 1), std::pair(iwarp, 2)}) {
+        Job job(2, {}, {device});
+        const auto local = job.buffer(17 * mib, {});
+        const auto remote = job.buffer(local.size(), std::byte{7});
+        const Region* window =
+            job[1].transport().offer(remote.data(), remote.size(), RegionUse::window, nullptr);
+        ASSERT_EQ(job.wait(job.start(0, 1, get, local, window->handle)), Status::ok);
+        const std::uint64_t before = job[0].counters.work_requests;
+        ASSERT_EQ(job.wait(job.start(0, 1, get, local, window->handle)), Status::ok);
+        EXPECT_EQ(job[0].counters.work_requests - before, reads);
+        EXPECT_TRUE(same_bytes(local, remote));
+    }
+}
+
 TEST(Handles, ARangeThatWasNotOfferedIsRefused) {
     Job job(3);
     const auto memory = job.buffer(2 * small_page, std::byte{7});
@@ -242,6 +258,38 @@ TEST(Failover, ALinkThatCannotGetBuffersIsTriedAgain) {
     EXPECT_THAT(job[0].warnings[0].what(), HasSubstr("ulimit -l"));
     job.cluster.network.model.mischief.failed_registrations = 0;
     job.deliver_all(5s);
+}
+
+/// As on a real wire: TCP retries for a quarter of an hour, and no end hears of the other's.
+Model patient_iwarp() {
+    Model model{iwarp};
+    model.device.reports_disconnects = false;
+    model.timing.retry_timeout = 15min;
+    return model;
+}
+
+TEST(Failover, AnIwarpRailThatIsCutBeforeThePeersHelloIsLeft) {
+    Job job(2, two_rails, patient_iwarp());
+    job[1].pause(5s);
+    job.send(0, 1);
+    job.cluster.run_for(1s);
+    ASSERT_EQ(job[0].counters.connections, 1);
+    job[0].node.cut(0, 10min, false);
+    job.deliver_all(std::chrono::seconds(job[0].settings.peer_timeout));
+}
+
+TEST(Failover, MessagesOnOneIwarpRailDoNotHideThatAnotherIsCut) {
+    Job job(2, two_rails, patient_iwarp());
+    ASSERT_TRUE(Move(job, get, 2 * mib).succeeds());
+    job[0].node.cut(1, 10min, false);
+    Move move(job, get, 2 * mib);
+    for (std::size_t half_seconds = 0; half_seconds < 2 * job[0].settings.peer_timeout; ++half_seconds) {
+        job.stream(0, 1, 1);
+        job.cluster.run_for(500ms);
+    }
+    EXPECT_TRUE(move.transfer->outcome);
+    EXPECT_TRUE(move.succeeds());
+    EXPECT_GT(job[0].counters.replayed_chunks, 0);
 }
 
 TEST(DeadPeer, IsNamedOnceWithinTheDeadlineAndEveryOperationEnds) {

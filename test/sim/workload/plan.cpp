@@ -28,6 +28,9 @@ Model random_model(Random& random) {
     Model model{random_device(random)};
     model.timing.latency = random.pick<Time>({200ns, 1us, 1us, 20us});
     model.timing.retry_timeout = random.pick<Time>({5ms, 60ms, 500ms, 2s});
+    if (model.device.iwarp && random.one_in(2)) {
+        model.timing.retry_timeout = 15min; // TCP's
+    }
     model.mischief.jitter = random.pick<Time>({0ns, 200ns, 2us, 10us});
     model.mischief.hiccup = random.pick<Time>({0ns, 20us, 200us});
     model.mischief.fragments = !random.one_in(8);
