@@ -106,6 +106,7 @@ struct TransferJob {
     Pin local;                ///< The whole local buffer, if it is cached or in a window.
     std::uint64_t opened = 0; ///< Bytes given to chunks.
     std::uint64_t first_chunk_read = 0;
+    std::array<std::uint64_t, max_rails> launched{}; ///< Bytes, by local rail.
     Status status = Status::ok;
     std::pmr::list<Chunk> chunks;
 };

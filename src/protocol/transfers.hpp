@@ -264,10 +264,13 @@ private:
         const auto usable = [&](const Link<F>* link) {
             return link->may_post() && (job.transfer.length > first_chunk_size || link == s.link);
         };
+        // Among equals, the one that has had least: chunks that end together would favour the first.
+        const auto cost = [&](const Link<F>* link) {
+            return std::pair(finish_time(link, chunk.length), job.launched[link->route.local]);
+        };
         Link<F>* best = nullptr;
         for (Link<F>* link : s.links) {
-            if (usable(link) &&
-                (best == nullptr || finish_time(link, chunk.length) < finish_time(best, chunk.length))) {
+            if (usable(link) && (best == nullptr || cost(link) < cost(best))) {
                 best = link;
             }
         }
@@ -305,6 +308,7 @@ private:
         chunk.link = link->id;
         chunk.rail = link->route.local;
         link->transfer_bytes += chunk.length;
+        job.launched[chunk.rail] += chunk.length;
         if (is_get(job)) {
             link->queue.get(local, remote, std::move(held));
         } else {

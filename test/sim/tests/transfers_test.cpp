@@ -41,8 +41,11 @@ struct Move {
     bool succeeds(Time limit = 1s) {
         return job.wait(*transfer, limit) == Status::ok && same_bytes(local, remote);
     }
+    /// Until rail 0 has moved a chunk, and has been given another.
     void run_until_bytes_move() {
         ASSERT_TRUE(job.cluster.run_until([&] { return job[0].counters.rail0_bytes > 0; }));
+        const auto in_flight = [&] { return job[0].session(1)->link->transfer_bytes; };
+        ASSERT_TRUE(job.cluster.run_until([&] { return in_flight() != 0; }));
         ASSERT_FALSE(transfer->outcome);
     }
 
@@ -167,6 +170,21 @@ TEST(Rails, ShareATransferBySpeed) {
     }
 }
 
+TEST(Rails, EqualOnesShareEquallyThoughChunksEndInThrees) {
+    Job job(2, two_rails);
+    const auto local = job.buffer(64 * chunk, {});
+    const Region* window = job[1].transport().offer(job.buffer(local.size(), {}).data(), local.size(),
+                                                    RegionUse::window, nullptr);
+    ASSERT_EQ(job.wait(job.start(0, 1, get, local, window->handle)), Status::ok);
+    const std::uint64_t before = job[0].counters.rail0_bytes;
+    job[0].on_pass = [&] {
+        job[0].pause(1ms);
+        return false;
+    };
+    ASSERT_EQ(job.wait(job.start(0, 1, get, local, window->handle)), Status::ok);
+    EXPECT_NEAR(static_cast<double>(job[0].counters.rail0_bytes - before) / (64 * chunk), 0.5, 0.05);
+}
+
 TEST(Failover, ACutRailLosesNothingWarnsOnceAndIsUsedAgain) {
     for (const auto direction : {get, put}) {
         Job job(2, two_rails, {roce});
@@ -285,6 +303,7 @@ TEST(Failover, MessagesOnOneIwarpRailDoNotHideThatAnotherIsCut) {
     Move move(job, get, 2 * mib);
     for (std::size_t half_seconds = 0; half_seconds < 2 * job[0].settings.peer_timeout; ++half_seconds) {
         job.stream(0, 1, 1);
+        job.stream(1, 0, 1);
         job.cluster.run_for(500ms);
     }
     EXPECT_TRUE(move.transfer->outcome);
