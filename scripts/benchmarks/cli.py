@@ -64,7 +64,7 @@ def parse_options(description: str) -> argparse.Namespace:
     add("--ucx-options", metavar="'...'", help="all of those that select pml/ucx, in place of the usual")
     add("--mpirun-options", type=shlex.split, default=[], metavar="'...'", help="for every contestant")
     add("--osu", type=Path, metavar="DIR", help="where the OSU programs are")
-    add("--timeout", type=int, default=600, metavar="SECONDS", help="for each job (600)")
+    add("--timeout", type=int, default=600, metavar="SECONDS", help="for each round (600)")
     options = parser.parse_intermixed_args()
 
     options.measures = options.measures or [*USUAL_MEASURES, *(["osu"] if options.osu else [])]
