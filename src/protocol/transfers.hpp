@@ -227,8 +227,8 @@ private:
                                        ? chunk_size_
                                        : std::max<std::uint64_t>(first_chunk_size, job.opened);
         // Where a link is judged by how long its requests take, none may take long on a healthy one.
-        const std::uint64_t uncut = s.link->traits.completes_remotely ? UINT32_MAX : 16 * mib;
-        std::uint64_t longest = whole ? uncut : std::min<std::uint64_t>(chunk_size_, ramp);
+        const std::uint64_t most = s.link->traits.completes_remotely ? UINT32_MAX : 16 * mib;
+        std::uint64_t longest = whole ? most : std::min<std::uint64_t>({most, chunk_size_, ramp});
         for (const Link<F>* link : s.links) {
             longest = std::min<std::uint64_t>(longest, link->traits.max_transfer);
         }
