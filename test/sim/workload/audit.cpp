@@ -19,11 +19,15 @@ std::string unsettled_credits(Process& sender, Process& receiver) {
         return fmt::format("{} records were sent, {} taken and {} acknowledged", out->next_sequence,
                            in->released.sequence, out->acked);
     }
-    for (const auto* link : out->links) {
+    for (auto* link : out->links) {
         const auto far =
             std::ranges::find(in->links, link->traits.name, [](auto* l) { return l->traits.name; });
         if (far == in->links.end() || !sender.node.links.at(link->id)->path_works()) {
             continue;
+        }
+        // An idle sender reads its mailbox only when it next lacks a credit, and a report may land that late.
+        if (const auto report = link->mailbox.read()) {
+            link->note_credits(report->credits - link->credits_returned);
         }
         // Up to half a window may wait for a record to ride on.
         const std::uint64_t out_there = link->credits_spent - link->credits_returned;
