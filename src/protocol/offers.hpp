@@ -5,14 +5,12 @@
 #include "memory/pin_limit.hpp"
 #include "protocol/core.hpp"
 #include "protocol/sender.hpp"
+#include "protocol/striping.hpp"
 
 #include <list>
 #include <unordered_map>
 
 namespace ibring {
-
-/// A source's first chunk is pinned before anyone asks, and is small, so that the wire starts early.
-inline constexpr std::size_t first_chunk_size = 128 * kib;
 
 template <Fabric F>
 class Offers {

@@ -8,6 +8,7 @@
 #include "protocol/offers.hpp"
 #include "protocol/routes.hpp"
 #include "protocol/sender.hpp"
+#include "protocol/striping.hpp"
 
 namespace ibring {
 
@@ -189,7 +190,7 @@ private:
             job.handle.pinned_length - std::min(job.handle.pinned_length, into_region);
         const auto length = static_cast<std::uint32_t>(
             std::min({transfer.length - job.opened, keyed == 0 ? UINT64_MAX : keyed,
-                      longest_chunk(s, job, keyed != 0)}));
+                      longest_chunk(s, job, chunk_size_, keyed != 0)}));
 
         bool copy = keyed == 0 && !is_get(job);
         Pin local;
@@ -219,22 +220,6 @@ private:
         return true;
     }
 
-    /// With both sides pinned and one way to go, nothing is gained by splitting.
-    [[nodiscard]] std::uint64_t longest_chunk(const Session<F>& s, const TransferJob& job, bool keyed) const {
-        const bool whole = keyed && job.local && s.routes.size() <= 1 && !s.outage;
-        // A fresh transfer starts small, so that the wire does not wait for a long registration.
-        const std::uint64_t ramp = job.local || job.transfer.length <= chunk_size_
-                                       ? chunk_size_
-                                       : std::max<std::uint64_t>(first_chunk_size, job.opened);
-        // Where a link is judged by how long its requests take, none may take long on a healthy one.
-        const std::uint64_t most = s.link->traits.completes_remotely ? UINT32_MAX : 16 * mib;
-        std::uint64_t longest = whole ? most : std::min<std::uint64_t>({most, chunk_size_, ramp});
-        for (const Link<F>* link : s.links) {
-            longest = std::min<std::uint64_t>(longest, link->traits.max_transfer);
-        }
-        return longest;
-    }
-
     Pin pin_chunk(Session<F>& s, std::byte* base, std::uint32_t length, Access access) {
         const std::size_t charge = core_.memory.charge(length, all_rails);
         Pin pin =
@@ -255,40 +240,12 @@ private:
         }
     }
 
-    /// The link that would finish the chunk first, unless that leaves a slower one idle that could finish it
-    /// before the transfer ends. With every link kept busy, rails share a transfer by speed.
-    static Link<F>* choose_link(const Session<F>& s, const TransferJob& job, const Chunk& chunk) {
-        const auto finish_time = [](const Link<F>* link, std::uint64_t bytes) {
-            return static_cast<double>(link->transfer_bytes + bytes) / std::max(link->route.megabits, 1U);
-        };
-        const auto usable = [&](const Link<F>* link) {
-            return link->may_post() && (job.transfer.length > first_chunk_size || link == s.link);
-        };
-        // Among equals, the one that has had least: chunks that end together would favour the first.
-        const auto cost = [&](const Link<F>* link) {
-            return std::pair(finish_time(link, chunk.length), job.launched[link->route.local]);
-        };
-        Link<F>* best = nullptr;
-        for (Link<F>* link : s.links) {
-            if (usable(link) && (best == nullptr || cost(link) < cost(best))) {
-                best = link;
-            }
-        }
-        for (Link<F>* link : s.links) {
-            if (usable(link) && link->transfer_bytes == 0 && best->transfer_bytes != 0 &&
-                finish_time(link, chunk.length) <= finish_time(best, job.transfer.length - chunk.offset)) {
-                return link;
-            }
-        }
-        return best;
-    }
-
     void launch(Session<F>& s, TransferJob& job, Chunk& chunk) {
         // A write from a lost link could still land, after this one's target has moved on.
         if (!is_get(job) && chunk.replayed && !s.losses_confirmed()) {
             return;
         }
-        Link<F>* link = choose_link(s, job, chunk);
+        Link<F>* link = link_for_chunk(s, job, chunk);
         if (link == nullptr || !link->queue.has_room_for_transfer()) {
             return;
         }
