@@ -31,7 +31,9 @@ configure() {
     shift
     if [[ ! -f $directory/CMakeCache.txt ]]; then
         first_time=(-G Ninja)
-        ! command -v ccache >/dev/null || first_time+=(-DCMAKE_{C,CXX}_COMPILER_LAUNCHER=ccache)
+        # With paths taken from the checkout, one clone finds what another has compiled.
+        ! command -v ccache >/dev/null ||
+            first_time+=(-DCMAKE_{C,CXX}_COMPILER_LAUNCHER="env;CCACHE_BASEDIR=$checkout;CCACHE_NOHASHDIR=1;ccache")
     fi
     output=$(cmake -S "$checkout" -B "$directory" "${first_time[@]}" "$@" 2>&1) || {
         echo "$output" >&2
