@@ -15,6 +15,7 @@ namespace ibring {
     X(ring_receives, count, "Messages taken from a ring")                                                    \
     X(queue_receives, count, "Messages taken from a receive queue")                                          \
     X(waited_sends, count, "Messages that waited for a connection, credits or a buffer")                     \
+    X(held_sends, count, "Messages of a stream that were held back to leave in one write")                   \
     X(credit_updates, count, "Credit updates that had no message to ride on")                                \
     X(rings_granted, count, "Rings given to peers")                                                          \
     X(rings_recalled, count, "Rings asked back from quiet peers")                                            \

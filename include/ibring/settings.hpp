@@ -71,6 +71,7 @@ struct Settings {
     std::size_t ring_size = 64 * kib;
     std::size_t max_rings = 16;
     std::size_t ring_threshold = 16;    ///< Messages that earn a ring.
+    std::size_t coalesce_after = 0;     ///< 0 holds no message back.
     std::size_t burst_limit = 16 * kib; ///< Contiguous messages up to this size are copied.
 
     // Large messages

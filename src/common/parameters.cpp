@@ -81,6 +81,8 @@ std::vector<Parameter> make_table() {
          "Most rings that a rank polls. 0 sends everything to the receive queue"},
         {"ring_threshold", 5, count(&S::ring_threshold, {0, 1U << 30}, "messages"),
          "Messages that a peer must send to earn a ring"},
+        {"coalesce_after", 5, count(&S::coalesce_after, {0, 1U << 30}, "messages"),
+         "Sends to one peer in a row that leave at once; further ones leave together when the rank next waits in MPI. 0 holds none back"},
         {"burst_limit", 4, bytes(&S::burst_limit, {0, gib}),
          "Contiguous messages up to this size are copied in fragments; longer ones are pinned and read"},
 

@@ -31,7 +31,13 @@ public:
     }
 
     [[nodiscard]] std::vector<std::byte> card() const override { return transport_.card(); }
-    Peer* add_peer(PeerId peer, Bytes card) override { return transport_.add_peer(peer, card); }
+    Peer* add_peer(PeerId peer, Bytes card) override {
+        // Between jobs, MPI_Comm_disconnect waits for the other side and makes no progress meanwhile.
+        if (process_name(peer).jobid != process_name(job.self).jobid) {
+            transport_.stop_holding();
+        }
+        return transport_.add_peer(peer, card);
+    }
     Peer* find_peer(PeerId peer) override { return transport_.find_peer(peer); }
     void abandon(Peer& peer) override { transport_.abandon(peer); }
     Region* offer(void* base, std::size_t length, RegionUse use, const Peer* to) override {

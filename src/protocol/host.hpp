@@ -36,6 +36,7 @@ struct Operation {
 };
 
 /// Arrives as one run of bytes, the parts joined: at most `Settings::eager_limit` of them.
+/// A second part is borrowed from a send that is not complete until `done`, so `progress` will be called.
 struct Message : Operation {
     std::uint8_t tag = 0;
     std::array<Bytes, 2> parts;

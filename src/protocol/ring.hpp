@@ -38,6 +38,12 @@ public:
                                               : static_cast<std::uint32_t>((payload + overhead + 7) / 8 * 8);
     }
 
+    /// Bytes from a record's start to the next one's.
+    static constexpr std::uint32_t stride(std::size_t payload) {
+        return (extent(payload) + line - 1) / line * line;
+    }
+
+    [[nodiscard]] std::uint32_t capacity() const { return capacity_; }
     [[nodiscard]] std::uint32_t max_payload() const { return max_payload_; }
 
 protected:
@@ -45,10 +51,6 @@ protected:
     static constexpr std::uint32_t overhead = sizeof(wire::Header) + 2 * sizeof(std::uint64_t);
 
     static_assert(sizeof(wire::Header) + Payload::short_size + sizeof(std::uint64_t) == line);
-
-    static constexpr std::uint32_t stride(std::size_t payload) {
-        return (extent(payload) + line - 1) / line * line;
-    }
 
     /// How much of the ring proper a record at `offset` takes.
     [[nodiscard]] std::uint32_t footprint(std::uint32_t offset, std::size_t payload) const {

@@ -3,6 +3,7 @@
 
 #include "protocol/completions.hpp"
 #include "protocol/core.hpp"
+#include "protocol/streak.hpp"
 #include "protocol/trace.hpp"
 
 namespace ibring {
@@ -10,7 +11,8 @@ namespace ibring {
 template <Fabric F>
 class Sender {
 public:
-    Sender(Core<F>& core, Completions<F>& completions) : core_(core), completions_(completions) {}
+    Sender(Core<F>& core, Completions<F>& completions)
+        : core_(core), completions_(completions), streak_(core.settings.coalesce_after) {}
 
     /// The whole of a short send to a busy peer, when no completion is due. False means that nothing
     /// happened.
@@ -20,8 +22,8 @@ public:
             return false;
         }
         OutRing<F>& ring = *link->out;
-        if (ring.writer.full() || (!link->queue.has_plain_room() && ring.registration != nullptr))
-            [[unlikely]] {
+        if (ring.writer.full() || (!link->queue.has_plain_room() && ring.registration != nullptr) ||
+            streak_.holds(s.peer, s.next_sequence, payload)) [[unlikely]] {
             return false;
         }
         ++core_.counters.ring_sends;
@@ -36,22 +38,35 @@ public:
 
     /// Sends a message unless it would have to wait, or would pass one that does.
     [[gnu::noinline]] bool try_send(Session<F>& s, std::uint8_t tag, const Payload& payload) {
-        if (s.has_backlog() || s.link == nullptr) {
+        if (s.link == nullptr) {
+            return false;
+        }
+        if (s.holding && ends_holding(s, payload)) {
+            find_room(s);
+            flush_messages(s);
+        }
+        if (s.has_backlog()) {
+            return false;
+        }
+        s.holding = s.link->out && streak_.holds(s.peer, s.next_sequence, payload);
+        if (s.holding) {
             return false;
         }
         if (try_data(s, wire::Kind::message, tag, payload)) {
             return true;
         }
-        completions_.poll(s.link->route.local);
-        refresh(s);
+        find_room(s);
         return try_data(s, wire::Kind::message, tag, payload);
     }
 
     void enqueue(Session<F>& s, Message& message) {
-        ++core_.counters.waited_sends;
+        ++(s.holding ? core_.counters.held_sends : core_.counters.waited_sends);
+        s.held_bytes += s.holding ? RingLayout::stride(message.parts[0].size() + message.parts[1].size()) : 0;
         s.messages.push(message);
         hold_back(s);
     }
+
+    Streak& streak() { return streak_; }
 
     bool try_data(Session<F>& s, wire::Kind kind, std::uint8_t tag, const Payload& payload) {
         const bool sent = emit(s, kind, tag, payload, Urgency::data);
@@ -110,6 +125,8 @@ public:
 
     /// Messages that waited leave together, in one write where they can.
     void flush_messages(Session<F>& s) {
+        s.holding = false;
+        s.held_bytes = 0;
         while (!s.messages.empty() && s.control.empty()) {
             const Message& message = s.messages.front();
             if (!emit(s, wire::Kind::message, message.tag, {message.parts[0], message.parts[1]},
@@ -175,6 +192,18 @@ public:
     }
 
 private:
+    /// Nobody may come back for a message that borrows nothing, so those before it cannot wait either. They
+    /// take at most half of the ring, so that it need not wait for room behind them.
+    static bool ends_holding(const Session<F>& s, const Payload& next) {
+        return next.tail.empty() || !s.link->out ||
+               s.held_bytes + RingLayout::stride(next.size()) > s.link->out->writer.capacity() / 2;
+    }
+
+    void find_room(Session<F>& s) {
+        completions_.poll(s.link->route.local);
+        refresh(s);
+    }
+
     void introduce(Session<F>& s) {
         for (Link<F>* link : s.links) {
             if (std::exchange(link->hello_deferred, false) && !link->hello_sent) {
@@ -318,6 +347,7 @@ private:
 
     Core<F>& core_;
     Completions<F>& completions_;
+    Streak streak_;
 };
 
 } // namespace ibring

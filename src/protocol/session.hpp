@@ -159,6 +159,8 @@ struct Session {
     std::vector<Link<F>*> links;
 
     OperationQueue<Message> messages;
+    bool holding = false; ///< They wait only to leave together.
+    std::uint32_t held_bytes = 0;
     std::pmr::list<StoredRecord> control;
     /// Sent but not acknowledged, in order, except for those that a ring's mirror holds.
     std::pmr::list<StoredRecord> retained;

@@ -51,6 +51,9 @@ public:
     /// True: on its way, and `done` is not called. False: accepted, and `done` follows.
     bool send(Peer& to, Message& message);
 
+    /// From now on, no message waits merely to be coalesced.
+    void stop_holding() { paths_.sender.streak().let_all_pass(); }
+
     /// Never fails: what cannot be pinned is copied. `to` is null for any peer. Each byte of a source may be
     /// read once.
     Region* offer(void* base, std::size_t length, RegionUse use, const Peer* to);
@@ -192,6 +195,7 @@ inline std::size_t Transport<F>::progress() {
         unsigned& count;
         ~Pass() { --count; }
     } const pass{++passes_under_way_};
+    paths_.sender.streak().end();
 
     // A record that has landed reaches its receiver with no poll of a completion queue before or after.
     const std::size_t delivered = inbound_.poll_rings();

@@ -26,12 +26,32 @@ MPI_Comm parent() {
     return family;
 }
 
+/// The last rank's sends are still incomplete when it disconnects, which makes no progress.
+void send_without_waiting(MPI_Comm comm) {
+    static const Buffer buffer(64);
+    int own = 0;
+    int size = 0;
+    MPI_Comm_rank(comm, &own);
+    MPI_Comm_size(comm, &size);
+    fill(buffer.bytes(), 1);
+    for (int message = 0; message < 8; ++message) {
+        if (own == size - 1) {
+            MPI_Request request = MPI_REQUEST_NULL;
+            MPI_Isend(buffer.data(), buffer.count(), MPI_BYTE, 0, 0, comm, &request);
+            MPI_Request_free(&request);
+        } else if (own == 0) {
+            receive(buffer.bytes(), 1, size - 1, 0, comm);
+        }
+    }
+}
+
 void talk_and_disconnect(MPI_Comm between, bool second) {
     MPI_Comm merged = MPI_COMM_NULL;
     MPI_Intercomm_merge(between, second ? 1 : 0, &merged);
     for (Seed round = 0; round < 40; ++round) {
         all_to_all(round == 20 ? mib : mixed_size(round, 100 * kib), round, merged);
     }
+    send_without_waiting(merged);
     MPI_Comm_free(&merged);
     MPI_Comm_disconnect(&between);
 }

@@ -21,12 +21,12 @@ Process& Job::add(const ProcessSpec& spec) {
     return process;
 }
 
-Awaited<Message>& Job::send(PeerId from, PeerId to, std::size_t length) {
+Awaited<Message>& Job::send(PeerId from, PeerId to, std::size_t length, Payload payload) {
     const std::uint64_t number = counts_[{from, to}].sent++;
     ++undelivered_;
     Awaited<Message>& message = messages_.emplace_back();
     message.tag = static_cast<std::uint8_t>(number);
-    message.parts[1] = noise(length, number);
+    message.parts[payload == Payload::borrowed ? 1 : 0] = noise(length, number);
     if (cluster[from].transport().send(cluster[from].peer(to), message)) {
         message.finish(Status::ok);
     }

@@ -33,7 +33,11 @@ public:
     Process& add(const ProcessSpec& spec);
     Process& operator[](PeerId rank) { return cluster[rank]; }
 
-    Awaited<Message>& send(PeerId from, PeerId to, std::size_t length = 8);
+    /// Which of a Message's two parts has the bytes.
+    enum class Payload : std::uint8_t { copied, borrowed };
+
+    Awaited<Message>& send(PeerId from, PeerId to, std::size_t length = 8,
+                           Payload payload = Payload::borrowed);
     /// Runs until every message has arrived.
     void deliver_all(Time limit = 1s);
     /// One message at a time.

@@ -61,6 +61,55 @@ TEST(Rings, ASteadyMessageIsOneRequestAndRarelyACompletion) {
     EXPECT_LE(job[0].counters.completions - before.completions, 100);
 }
 
+/// Rank 0 has a ring at ranks 1 and 2, and lets four messages in a row pass.
+struct Streams : testing::Test {
+    Streams() : job(3, {.settings = {.coalesce_after = 4}}) {
+        job.stream(0, 1, 50);
+        job.stream(0, 2, 50);
+        job.cluster.run_for(100ms);
+        job[0].counters.work_requests = job[0].counters.ring_sends = 0;
+    }
+    void send_in_a_row(int messages) {
+        for (; messages > 0; --messages) {
+            job.send(0, 1);
+        }
+    }
+
+    Job job;
+};
+
+TEST_F(Streams, TheRestOfOneLeavesInOneWrite) {
+    send_in_a_row(20);
+    EXPECT_EQ(job[0].counters.ring_sends, 4);
+    EXPECT_EQ(job[0].counters.held_sends, 16);
+    job.deliver_all();
+    EXPECT_EQ(job[0].counters.work_requests, 5);
+}
+
+TEST_F(Streams, MessagesToSeveralPeersAreNotOne) {
+    for (int round = 0; round < 10; ++round) {
+        job.send(0, 1);
+        job.send(0, 2);
+    }
+    EXPECT_EQ(job[0].counters.ring_sends, 20);
+    job.deliver_all();
+}
+
+TEST_F(Streams, AMessageThatNobodyAwaitsLeavesAtOnceWithThoseBeforeIt) {
+    send_in_a_row(10);
+    EXPECT_TRUE(job.send(0, 1, 8, Job::Payload::copied).outcome);
+    EXPECT_EQ(job[0].counters.ring_sends, 11);
+    job.deliver_all();
+}
+
+TEST_F(Streams, AtMostHalfOfTheRingIsHeld) {
+    for (std::size_t sent = 1; sent <= 24; ++sent) {
+        job.send(0, 1, 2 * kib);
+        EXPECT_LE((sent - job[0].counters.ring_sends) * 2 * kib, job[0].settings.ring_size / 2);
+    }
+    job.deliver_all();
+}
+
 TEST(Rings, ARecordLongerThanTheLargestTransferTakesTheQueue) {
     Model model;
     model.device.max_transfer = 4 * kib;

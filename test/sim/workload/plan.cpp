@@ -55,6 +55,7 @@ Settings random_settings(Random& random, std::size_t eager_limit) {
     s.ring_size = random.pick({kib, kib, kib + 64, 4 * kib, 12 * kib, 64 * kib});
     s.max_rings = random.pick({0, 1, 1, 2, 16, 16});
     s.ring_threshold = random.pick({0, 1, 4, 16});
+    s.coalesce_after = random.pick({0, 0, 1, 4});
     s.chunk_size = random.pick({4 * kib, 4 * kib, 5000, 16 * kib, 512 * kib});
     s.pipeline_depth = random.pick({1, 2, 6});
     s.rendezvous = random.one_in(4) ? RendezvousMode::write : RendezvousMode::read;
