@@ -93,6 +93,7 @@ SCENARIO(complete_sends_have_left) {
 // So may a receiver, while synchronous senders wait to hear that it has matched them.
 SCENARIO(acknowledgements_are_not_held) {
     constexpr std::size_t messages = 10;
+    const Stream held{9, 10, 200};
     const Buffer buffer(64);
     warm_up();
     if (leads()) {
@@ -103,14 +104,16 @@ SCENARIO(acknowledgements_are_not_held) {
         }
         MPI_Send(nullptr, 0, MPI_BYTE, partner(), 1, MPI_COMM_WORLD);
         MPI_Waitall(messages, requests.data(), MPI_STATUSES_IGNORE);
+        held.drain(partner());
         return;
     }
     MPI_Recv(nullptr, 0, MPI_BYTE, partner(), 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     const auto before = counters();
+    const Flood flood(held, partner());
     for (std::size_t taken = 0; taken < messages; ++taken) {
         receive(buffer.bytes(), 8, partner());
     }
-    CHECK_THAT(since(before).ring_sends, ==, messages);
+    CHECK_THAT(since(before).ring_sends, ==, held.messages + messages);
 }
 
 SCENARIO(fresh_buffer) {
