@@ -16,7 +16,7 @@ from pathlib import Path
 from . import contestants, instructions, measures, osu
 from .bed import Bed, Failure, Json, guest, run_here
 from .cases import SIX, Case, parse_size
-from .contest import Contest
+from .contest import TURN_SECONDS, Contest
 from .contestants import Contestant
 from .report import Section
 
@@ -57,6 +57,7 @@ def parse_options(description: str) -> argparse.Namespace:
         help="adds ibring with these parameters, or from build=DIR, as a contestant; may be repeated")
     add("--rounds", type=int, metavar="N", help="jobs of each contestant (3 in the guest, else 5)")
     add("--time", type=float, default=0.3, metavar="SECONDS", help="for each timing in each round (0.3)")
+    add("--turn-time", type=float, default=TURN_SECONDS, metavar="SECONDS", help="of one turn, up to --time (0.02)")
     add("--turns", type=int, metavar="N", help="the fewest at each timing in each round (3; 1 for raw)")
     add("--cases", type=cases, default="latency:8,reused:4m", metavar="TEST:SIZE,...", help="for chosen (%(default)s)")
     add("--sizes", type=sizes, default="8,64,512,4k,16k,64k,256k,1m,4m", help="for sweep and counters (%(default)s)")
@@ -79,9 +80,9 @@ def parse_options(description: str) -> argparse.Namespace:
         parser.error("the measure osu needs --osu DIR")
     if options.rounds is None:
         options.rounds = 5 if options.native or options.hosts else 3
-    amounts = options.rounds, options.turns, options.time, options.timeout, *options.sizes
+    amounts = options.rounds, options.turns, options.time, options.turn_time, options.timeout, *options.sizes
     if any(amount is not None and amount <= 0 for amount in amounts):
-        parser.error("--rounds, --turns, --time, --timeout and --sizes must be above zero")
+        parser.error("--rounds, --turns, --time, --turn-time, --timeout and --sizes must be above zero")
     return options
 
 
@@ -171,7 +172,7 @@ def run(options: argparse.Namespace) -> int:
     with guest(options.guest) if name == "guest" else nullcontext() as state:
         bed.guest_state = state
         bed.survey(options.device)
-        contest = Contest(bed, line_up(bed, options), options.rounds, options.time, options.turns)
+        contest = Contest(bed, line_up(bed, options), options.rounds, options.time, options.turns, options.turn_time)
         compete(contest, options, osu_programs)
     return int(any(one.failures for one in contest.contestants))
 

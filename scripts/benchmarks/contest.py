@@ -70,6 +70,7 @@ class Contest:
     rounds: int
     seconds: float
     least_turns: int | None = None
+    turn_seconds: float = TURN_SECONDS
 
     def present(self, *kinds: Kind) -> list[Contestant]:
         return [one for one in self.contestants if one.kind in kinds and not one.missing]
@@ -110,7 +111,7 @@ class Contest:
 
     def _entry(self, one: Contestant, cases: list[Case]) -> Json:
         """The arguments of conductor.Job. A turn of perftest takes a second, mostly to start."""
-        seconds = min(self.seconds, TURN_SECONDS)
+        seconds = min(self.seconds, self.turn_seconds)
         if one.kind == "raw":
             program, last_line, least = perftest.program(self.bed, cases, seconds), perftest.LAST_LINE, 1
         else:

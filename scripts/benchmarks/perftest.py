@@ -8,6 +8,8 @@ from .cases import Case
 PROGRAMS = {"latency": "ib_write_lat", "reused": "ib_read_lat", "bandwidth": "ib_write_bw", "rate": "ib_write_bw"}
 LAST_LINE = "turn over"
 INLINE_SIZE = 64
+# perftest drops its two slowest samples before it takes their median, which flatters a short run.
+LEAST_ITERATIONS = 25
 
 # The client has no way to wait for its server but to try again.
 CLIENT = """connect() {
@@ -24,7 +26,7 @@ def command(bed: Bed, port: Port, case: Case, seconds: float) -> list[str]:
     device, _, port_number = port.name.partition(":")
     program = PROGRAMS[case.test]
     words = [program, "-F", "-d", device, "-i", port_number]
-    words += ["-s", str(case.size), "-n", str(bed.iterations(case.size, seconds))]
+    words += ["-s", str(case.size), "-n", str(max(bed.iterations(case.size, seconds), LEAST_ITERATIONS))]
     if program == "ib_write_bw":
         words += ["-t", "64", *(["-I", str(INLINE_SIZE), "-Q", "32"] if case.size <= INLINE_SIZE else [])]
     if port.link_layer == "iwarp":
