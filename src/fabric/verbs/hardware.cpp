@@ -27,6 +27,11 @@ std::uint32_t at_most(std::size_t wanted, std::uint32_t limit) {
     return static_cast<std::uint32_t>(std::min<std::size_t>(wanted, limit));
 }
 
+/// Soft-RoCE takes 7 to mean for ever, and would never report a peer or a queue pair that is gone.
+std::uint8_t finite_retries(const Device& device, const Settings& settings) {
+    return static_cast<std::uint8_t>(at_most(settings.retry_count, device.driver == "rxe" ? 6 : 7));
+}
+
 /// Null where the provider lacks the extended post interface, or cannot offer it in this shape.
 ibv_qp* create_extended(const Adapter& adapter, const ibv_qp_init_attr& shape) {
     constexpr std::uint64_t transfers =
@@ -58,6 +63,7 @@ ibv_pd* combine(ibv_pd* protection, ibv_td* thread) {
 
 Adapter::Adapter(const Device& device, const Settings& settings)
     : name(device.name), capabilities(device.capabilities), numa_node(device.numa_node),
+      retry_count(finite_retries(device, settings)),
       context(created<Context>(open_device(name).release(), name, "open the device")),
       domain(created<Domain>(ibv_alloc_pd(context.get()), name, "make a protection domain")),
       thread_domain(make_thread_domain(context.get())), unlocked(combine(domain.get(), thread_domain.get())),
@@ -195,7 +201,7 @@ void LocalPort::connect(ibv_qp* queue_pair, const ibv_ah_attr& address, std::uin
     to.min_rnr_timer = rnr_wait_640_us;
     to.rnr_retry = rnr_retry_for_ever;
     to.timeout = static_cast<std::uint8_t>(settings_.ack_timeout);
-    to.retry_cnt = static_cast<std::uint8_t>(settings_.retry_count);
+    to.retry_cnt = adapter.retry_count;
 
     const auto move = [&](ibv_qp_state state, int fields, const char* what) {
         to.qp_state = state;

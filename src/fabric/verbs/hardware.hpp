@@ -16,6 +16,7 @@ struct Adapter {
     std::string name;
     DeviceCapabilities capabilities; ///< Less what the settings disable.
     int numa_node;
+    std::uint8_t retry_count;
     Context context;
     Domain domain;
     /// Null where the provider has none. A queue pair in `unlocked` takes no lock, so only the protocol's

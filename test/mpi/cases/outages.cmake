@@ -38,6 +38,14 @@ ibring_mpi_test(outage BEDS hosts AFTER ${restore}
   SAYS "warning.*rxe0"
   EXPECT ${recovered})
 
+# Rank 1's own port stays up and rank 0 is patient, so only the device's retries can tell it.
+ibring_mpi_test(far_port_dies BEDS hosts AFTER ${restore} FAILS TIMEOUT 60
+  RUN rail_fails=0
+  SET if_include=rxe0 peer_timeout=600
+  LAST_RANK_SET peer_timeout=2
+  SAYS "error on node1, rank 1: rxe0.*rank 0 on node0.*peer_timeout"
+  MAY_SAY "warning.*rxe0")
+
 ibring_mpi_test(unequal_rails BEDS hosts
   RUN all_to_all large_sizes=1048576
   LAST_RANK_SET if_include=rxe1
