@@ -66,7 +66,8 @@ ibring_mpi_test(over_tcp BEDS ucx RUN ${a_bit_of_everything} burst_then_finalize
 ibring_mpi_test(without_cma BEDS ucx RUN ${a_bit_of_everything} MPIRUN -x UCX_TLS=posix
   SET verbose=1
   SAYS "without cross-memory attach")
-ibring_mpi_test(cma_forbidden BEDS ucx RUN forbid_cross_memory_attach ${a_bit_of_everything}
+ibring_mpi_test(cma_forbidden BEDS ucx RUN cross_memory_attach_is_forbidden ${a_bit_of_everything}
+  MPIRUN -x IBRING_TEST_FORBID_CMA=1
   SET verbose=1
   SAYS "without cross-memory attach" NEVER_SAYS "with cross-memory attach")
 
