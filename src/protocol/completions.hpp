@@ -4,6 +4,7 @@
 
 #include "protocol/core.hpp"
 
+#include <algorithm>
 #include <array>
 
 namespace ibring {
@@ -108,6 +109,8 @@ public:
         if (!link.own_receives.empty()) {
             core_.pools(link).room.receives += static_cast<std::uint32_t>(link.own_receives.size() + 1);
         }
+        // The link that replaces this one may need its buffers at once. Only unread records keep theirs.
+        std::erase_if(link.own_receives, [&](const Lease& buffer) { return !may_be_read(buffer); });
     }
 
     static LinkFault fault_of(const Completion& completion) {
@@ -122,6 +125,13 @@ public:
 private:
     static constexpr std::size_t batch = 16;
     static constexpr std::size_t growth = 8;
+
+    [[nodiscard]] bool may_be_read(const Lease& buffer) const {
+        return in_hand_ != 0 || std::ranges::any_of(arrivals_, [&](const Arrival& arrival) {
+                   return arrival.fragment() == buffer.fragment() &&
+                          arrival.completion.status == WorkStatus::ok;
+               });
+    }
 
     void sort(Rail rail, std::span<const Completion> found) {
         RailPools& pools = *core_.rails[rail];

@@ -10,8 +10,8 @@ target_link_libraries(ibring-sim PRIVATE ibring_sim CLI11::CLI11)
 target_compile_options(ibring-sim PRIVATE -O0)
 add_dependencies(sim-tests ibring-sim)
 add_test(NAME sim.seeds COMMAND ibring-sim --seeds 500)
-add_test(NAME sim.late_report COMMAND ibring-sim --seed 90440) # Credits land after the sender has gone idle.
-set_tests_properties(sim.seeds sim.late_report PROPERTIES LABELS sim TIMEOUT 300)
+add_test(NAME sim.replaced_link COMMAND ibring-sim --seed 4456) # Each end has buffers for just one link.
+set_tests_properties(sim.seeds sim.replaced_link PROPERTIES LABELS sim TIMEOUT 300)
 
 ibring_test(sim.protocol LABEL sim LIBRARIES ibring_sim
   SOURCES tests/fabric_test.cpp tests/messages_test.cpp tests/transfers_test.cpp)
