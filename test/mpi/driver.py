@@ -35,7 +35,8 @@ BEDS = {
     "ucx": Bed("ucx", ["fabric=ucx", "burst_limit=16k"]),
     "rxe": Bed("verbs", ["if_include=rxe0", "chunk_size=512k"], "guest"),
     "siw": Bed("verbs", ["if_include=siw0"], "guest"),
-    "hosts": Bed("verbs", ["chunk_size=512k"], "two-hosts", ("node0", "node1")),
+    # A busy machine stalls a guest for longer than the default time-out, and rxe can fail on a repeated read.
+    "hosts": Bed("verbs", ["chunk_size=512k", "ack_timeout=18"], "two-hosts", ("node0", "node1")),
 }
 
 ENVIRONMENT = {
@@ -83,6 +84,7 @@ def mca_parameters(options: argparse.Namespace, bed: Bed) -> dict[str, str]:
     words = ["pml=ob1", "btl=self,vader,ibring" if bed.hosts else "btl=self,ibring"]
     # Open MPI's other network components would only slow each start.
     words += ["mtl=^ofi,psm,psm2", "osc=rdma"]
+    words.append("opal_signal=4,6,7,8,11")  # A backtrace for SIGILL too.
     cpus = GUEST_CPUS if bed.script else len(os.sched_getaffinity(0))
     if max(options.ranks, options.reports) > cpus:
         words.append("mpi_yield_when_idle=1")

@@ -41,7 +41,7 @@ ibring_mpi_test(outage BEDS hosts AFTER ${restore}
 # Rank 1's own port stays up and rank 0 is patient, so only the device's retries can tell it.
 ibring_mpi_test(far_port_dies BEDS hosts AFTER ${restore} FAILS TIMEOUT 60
   RUN rail_fails=0
-  SET if_include=rxe0 peer_timeout=600
+  SET if_include=rxe0 peer_timeout=600 ack_timeout=16
   LAST_RANK_SET peer_timeout=2
   SAYS "error on node1, rank 1: rxe0.*rank 0 on node0.*peer_timeout"
   MAY_SAY "warning.*rxe0")

@@ -91,5 +91,5 @@ ibring_mpi_test(loss_and_delay BEDS hosts
   BEFORE "tc qdisc add dev rail0 root netem loss 1% delay 1ms limit 100000"
   AFTER "tc qdisc del dev rail0 root"
   RUN all_to_all two_way_flood=100 large_sizes=131072
-  SET if_include=rxe0
+  SET if_include=rxe0 ack_timeout=16
   MAY_SAY "warning")
