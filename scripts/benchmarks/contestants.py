@@ -99,6 +99,5 @@ def ucx(bed: Bed, components: set[str], options: str | None) -> Contestant:
         variables = ["UCX_TLS=rc,self", f"UCX_NET_DEVICES={port.name}"]
         if port.driver == "rxe":  # Without these, UCX drops its own handshakes.
             variables += [f"UCX_IB_GID_INDEX={port.gid_index}", "UCX_UD_VERBS_ETH_DGID_CHECK=n"]
-            variables += ["UCX_UD_VERBS_TIMEOUT=15m"]  # An emulated rank under callgrind is slow to answer.
     parameters = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
     return Contestant("ucx", "peer", ["mpirun", *mca(parameters), *exported(*variables)])
