@@ -10,12 +10,12 @@
 namespace ibring::sim {
 namespace {
 
-constexpr std::uint32_t length = 1024;
+constexpr std::uint32_t buffer_length = 1024;
 
 struct End {
     End(Network& network, PeerId id, const Settings& settings)
         : node(network.add_node(id, {Port{}})), fabric(node, settings),
-          memory(length, static_cast<std::byte>(id + 1)) {
+          memory(buffer_length, static_cast<std::byte>(id + 1)) {
         grant(Access::all);
     }
     ~End() {
@@ -27,10 +27,10 @@ struct End {
         if (registration.length > 0) {
             node.registry.deregister(registration);
         }
-        node.registry.register_memory(memory.data(), length, access, all_rails, registration);
+        node.registry.register_memory(memory.data(), buffer_length, access, all_rails, registration);
     }
     QueuePair& link() { return fabric.link(1); }
-    Buffer buffer() { return {memory.data(), length, &registration}; }
+    Buffer buffer() { return {memory.data(), buffer_length, &registration}; }
 
     Node& node;
     SimFabric fabric;
@@ -81,7 +81,7 @@ bool in_some_seed(const Device& device, const std::function<bool(Pair&)>& happen
 TEST(Simulator, TheLastByteCanLandFirstUnlessOrderIsPromised) {
     const auto last_before_first = [](Pair& pair) {
         pair.write();
-        return pair.ever([&] { return pair.landed(length - 1) && !pair.landed(0); });
+        return pair.ever([&] { return pair.landed(buffer_length - 1) && !pair.landed(0); });
     };
     EXPECT_TRUE(in_some_seed(roce, last_before_first));
     EXPECT_FALSE(in_some_seed(infiniband, last_before_first));
@@ -159,7 +159,7 @@ TEST(SimulatorDeathTest, CatchesMisuseOfMemory) {
         pair.a.grant(Access::all);
     });
     expect_violation(roce, "pages that were replaced", [](Pair& pair) {
-        pair.b.node.registry.replace_pages(pair.b.memory.data(), length);
+        pair.b.node.registry.replace_pages(pair.b.memory.data(), buffer_length);
         pair.read();
     });
     expect_violation(iwarp, "lacks the right", [](Pair& pair) {
