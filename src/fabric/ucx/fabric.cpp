@@ -41,7 +41,7 @@ UcxFabric::UcxFabric(const Settings& settings, const Log& log, PeerId self)
     traits_.max_transfer = static_cast<std::uint32_t>(std::min(max_transfer, longest_transfer));
 
     // Following UCX's "cma" transport honours UCX_TLS, and UCX has then made its peace with Yama.
-    if (std::ranges::count(worker_->transports(), "cma") != 0) {
+    if (worker_->offers("cma")) {
         process_.token_at = reinterpret_cast<std::uintptr_t>(&process_.token);
     }
     address_ = encode(Address{process_, capabilities_.key_size, worker_->address()});

@@ -44,12 +44,15 @@ void check(ucs_status_t status, const Complaints& complaints, const char* action
     }
 }
 
-Owned<ucp_config_t, ucp_config_release> read_config(const Complaints& complaints) {
+Owned<ucp_config_t, ucp_config_release> read_config(bool posix_lanes, const Complaints& complaints) {
     ucp_config_t* raw = nullptr;
     check(ucp_config_read(nullptr, nullptr, &raw), complaints, "read its configuration");
     Owned<ucp_config_t, ucp_config_release> config(raw);
     for (const Option& option : required_options) {
         check(ucp_config_modify(raw, option.name, option.value), complaints, "be configured");
+    }
+    if (!posix_lanes) {
+        check(ucp_config_modify(raw, "POSIX_ERROR_HANDLING", "n"), complaints, "be configured");
     }
     if (std::getenv("UCX_KEEPALIVE_INTERVAL") == nullptr) {
         check(ucp_config_modify(raw, "KEEPALIVE_INTERVAL", "2s"), complaints, "be configured");
@@ -75,21 +78,34 @@ std::string describe(ucp_context_h context) {
 Worker::Worker() {
     const Complaints complaints;
 
-    ucp_params_t wanted{};
-    wanted.field_mask = UCP_PARAM_FIELD_FEATURES;
-    wanted.features = UCP_FEATURE_AM | UCP_FEATURE_RMA;
-    ucp_context_h context = nullptr;
-    check(ucp_init(&wanted, read_config(complaints).get(), &context), complaints, "start");
-    context_.reset(context);
+    // UCX chooses an endpoint's lanes again when the peer's request arrives, and aborts if the choice
+    // differs. A peer that has died meanwhile is out of "posix"'s reach but not of "sysv"'s or an adapter's,
+    // so posix carries links only when it is alone.
+    open_context(false, complaints);
+    if (offers("posix") && !offers("sysv") && adapters_ == 0) {
+        open_context(true, complaints);
+    }
 
     ucp_worker_params_t threading{};
     threading.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     threading.thread_mode = UCS_THREAD_MODE_SERIALIZED;
     ucp_worker_h worker = nullptr;
-    check(ucp_worker_create(context, &threading, &worker), complaints, "open its transports");
+    check(ucp_worker_create(context(), &threading, &worker), complaints, "open its transports");
     worker_.reset(worker);
+}
 
+void Worker::open_context(bool posix_lanes, const Complaints& complaints) {
+    ucp_params_t wanted{};
+    wanted.field_mask = UCP_PARAM_FIELD_FEATURES;
+    wanted.features = UCP_FEATURE_AM | UCP_FEATURE_RMA;
+    ucp_context_h context = nullptr;
+    check(ucp_init(&wanted, read_config(posix_lanes, complaints).get(), &context), complaints, "start");
+    context_.reset(context);
     list_resources();
+}
+
+bool Worker::offers(std::string_view transport) const {
+    return std::ranges::find(transports_, transport) != transports_.end();
 }
 
 // UCP lists its resources only as text: "# resource 3 : md 2 dev 0 flags -- posix/memory".
@@ -103,7 +119,7 @@ void Worker::list_resources() {
         }
         const std::size_t start = line.rfind(' ', slash) + 1;
         const std::string transport = line.substr(start, slash - start);
-        if (std::ranges::find(transports_, transport) == transports_.end()) {
+        if (!offers(transport)) {
             transports_.push_back(transport);
         }
         if (transport.ends_with("_verbs") || transport.ends_with("_mlx5")) {

@@ -7,6 +7,7 @@
 #include <ucp/api/ucp.h>
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace ibring::ucx {
@@ -22,6 +23,7 @@ public:
 
     /// The transports that UCX found and UCX_TLS allows, such as "posix", "cma" and "rc_mlx5".
     [[nodiscard]] const std::vector<std::string>& transports() const { return transports_; }
+    [[nodiscard]] bool offers(std::string_view transport) const;
     /// The RDMA devices among them. Each pins every registered page.
     [[nodiscard]] std::size_t adapters() const { return adapters_; }
 
@@ -32,6 +34,7 @@ public:
     void listen(unsigned id, ucp_am_recv_callback_t handler, void* argument);
 
 private:
+    void open_context(bool posix_lanes, const Complaints& complaints);
     void list_resources();
 
     LogHandler log_handler_;

@@ -2,6 +2,7 @@
 #include "forbid_call.hpp"
 
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -19,6 +20,16 @@ void use_transports(const char* names) {
     ::setenv("UCX_TLS", names, 1);
     ::setenv("UCX_NET_DEVICES", "lo", 1);
     ::setenv("UCX_KEEPALIVE_INTERVAL", "50ms", 1);
+}
+
+void say(int socket, Bytes message) {
+    EXPECT_EQ(::write(socket, message.data(), message.size()), message.size());
+}
+
+std::vector<std::byte> hear(int socket) {
+    std::vector<std::byte> message(4096);
+    message.resize(std::max<ssize_t>(::read(socket, message.data(), message.size()), 0));
+    return message;
 }
 
 struct Path {
@@ -73,33 +84,39 @@ protected:
         EXPECT_EQ(a->completions[1].status, WorkStatus::ok);
         EXPECT_TRUE(local == remote);
     }
-    void connect_to_a_child_and_kill_it(bool child_answers) {
+    enum class Child : std::uint8_t { stays_silent, answers, connects_too };
+    void connect_to_a_child_and_kill_it(Child behaviour) {
         a.reset(); // A child must not inherit UCX's thread.
         b.reset();
-        std::array<int, 2> pipe{};
-        ASSERT_EQ(::pipe(pipe.data()), 0);
+        std::array<int, 2> sockets{};
+        ASSERT_EQ(::socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets.data()), 0);
         const pid_t child = ::fork();
+        const int line = sockets[child == 0 ? 1 : 0];
+        ::close(sockets[child == 0 ? 0 : 1]);
         if (child == 0) {
             // UCX 1.18 tries cma by reading a peer's stack over its own iovec. A forked child has that
             // address too, and AddressSanitizer then checks the rubbish.
-            use_transports(GetParam().maps ? "mm" : "tcp");
+            use_transports(GetParam().single_copy ? "mm" : GetParam().transports);
             End doomed(2);
-            const auto& address = doomed.fabric.address();
-            if (::write(pipe[1], address.data(), address.size()) > 0 && child_answers) {
-                poll_until({&doomed}, [] { return false; });
+            if (behaviour == Child::connects_too) {
+                doomed.fabric.connect(1, hear(line), {});
+                doomed.poll();
             }
+            say(line, doomed.fabric.address());
+            poll_until({&doomed}, [&] { return behaviour != Child::answers; });
             ::_exit(static_cast<int>(::sleep(20)));
         }
-        ::close(pipe[1]);
-        std::vector<std::byte> address(4096);
-        address.resize(std::max<ssize_t>(::read(pipe[0], address.data(), address.size()), 0));
-        ::close(pipe[0]);
-
         a = std::make_unique<End>(1);
-        a->fabric.connect(2, address, {});
-        EXPECT_TRUE(poll_until({a.get()}, [&] { return !child_answers || !a->events.empty(); }));
+        say(line, a->fabric.address());
+        a->fabric.connect(2, hear(line), {});
+        ::close(line);
+        EXPECT_TRUE(poll_until({a.get()}, [&] { return behaviour != Child::answers || !a->events.empty(); }));
         ::kill(child, SIGKILL);
         ::waitpid(child, nullptr, 0);
+    }
+    bool learns_of_failure() {
+        return poll_until(
+            {a.get()}, [&] { return !a->events.empty() && a->events.back().kind != Event::Kind::connected; });
     }
 
     std::unique_ptr<End> a, b;
@@ -316,13 +333,21 @@ TEST_P(UcxPath, DeliversWhatAPeerSentBeforeItLeft) {
 
 TEST_P(UcxPath, ReportsAPeerKilledWhileConnecting) {
     may_complain = true; // UCX's TCP transport prints its own error too.
-    connect_to_a_child_and_kill_it(false);
-    ASSERT_TRUE(poll_until(
-        {a.get()}, [&] { return !a->events.empty() && a->events.back().kind != Event::Kind::connected; }));
+    connect_to_a_child_and_kill_it(Child::stays_silent);
+    ASSERT_TRUE(learns_of_failure());
+}
+
+TEST_P(UcxPath, ReportsAPeerKilledWhileBothConnect) {
+    may_complain = true;
+    // Of two requests that cross, UCX answers one, by the workers' random ids.
+    for (int round = 0; round < 12; ++round) {
+        connect_to_a_child_and_kill_it(Child::connects_too);
+        ASSERT_TRUE(learns_of_failure());
+    }
 }
 
 TEST_P(UcxPath, ReportsAKilledPeer) {
-    connect_to_a_child_and_kill_it(true);
+    connect_to_a_child_and_kill_it(Child::answers);
     ASSERT_TRUE(poll_until({a.get()}, [&] { return a->events.size() == 2; }));
     EXPECT_EQ(a->events[1].kind, Event::Kind::link_failed);
 
