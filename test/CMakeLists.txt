@@ -15,6 +15,6 @@ endfunction()
 add_custom_target(unit-tests)
 add_custom_target(sim-tests)
 
-foreach(kind unit sim fuzz mpi install)
+foreach(kind unit sim fuzz mpi install beds)
   add_subdirectory(${kind})
 endforeach()

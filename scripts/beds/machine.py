@@ -20,6 +20,14 @@ _ENVIRONMENT = {
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
 }
 
+_KERNEL_OPTIONS = [
+    "console=ttyS0 panic=-1 mitigations=off cryptomgr.notests",
+    # A busy host stalls a guest's CPUs, which its clock checks would take for broken hardware.
+    "tsc=reliable no_timer_check nowatchdog",
+    # `boot` starts the other CPUs, and says why. Their arrival must not patch the kernel either.
+    "maxcpus=1 noreplace-smp no_ipi_broadcast=1",
+]
+
 
 @dataclass
 class Files:
@@ -75,7 +83,7 @@ def _write_boot_files(machine: Machine, kernel: Path, bed: Path) -> None:
     environment = {**_ENVIRONMENT, **machine.environment}
     contents = {
         "files": [shlex.join(words) for words in mounts],
-        "network": ["ip link set lo up", *machine.network],
+        "network": machine.network,
         "hostname": [machine.name],
         "hosts": [f"{address} {name}" for name, address in hosts.items()],
         "environment": [f"{name}={value}" for name, value in environment.items()],
@@ -115,13 +123,13 @@ def boot(
 
     command = ["setpriv", "--pdeathsig", "KILL", "qemu-system-x86_64"]
     command += ["-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"]
-    # Nehalem has CRC32 instructions but no AVX, which QEMU emulates slowly.
-    command += ["-accel", "tcg,thread=multi", "-cpu", "Nehalem", "-m", f"{machine.memory_mib}M"]
+    # Nehalem has CRC32 instructions but no AVX, which QEMU emulates slowly. RDRAND seeds the
+    # random generator, whose first seeding patches the kernel, before the other CPUs start.
+    command += ["-accel", "tcg,thread=multi", "-cpu", "Nehalem,+rdrand"]
+    command += ["-m", f"{machine.memory_mib}M"]
     command += ["-smp", f"{machine.cpus},sockets={2 if machine.numa else 1},threads=1"]
     command += ["-kernel", str(kernel / "vmlinuz"), "-initrd", str(kernel / "initrd")]
-    # A busy host stalls a guest's CPUs, which its clock checks would take for broken hardware.
-    options = "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable no_timer_check nowatchdog"
-    command += ["-append", f"{options} cryptomgr.notests"]
+    command += ["-append", " ".join(_KERNEL_OPTIONS)]
     command += ["-chardev", f"socket,id=agent,fd={channel.fileno()}"]
     command += ["-device", "virtio-serial-pci", "-device", "virtserialport,chardev=agent"]
     command += _export(Path("/"), "host") + _export(bed, "bed")
