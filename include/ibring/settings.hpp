@@ -1,4 +1,4 @@
-// Every tunable, with its default. Each is the MCA parameter btl_ibring_NAME; src/common/parameters.cpp
+// Every tunable, with its default. Each is the MCA parameter btl_ibring_NAME; src/config/parameters.cpp
 // gives the help, unit and range.
 #pragma once
 

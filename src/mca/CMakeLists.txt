@@ -8,7 +8,7 @@ add_library(ibring_mca STATIC
 target_include_directories(ibring_mca PUBLIC ${series})
 target_compile_definitions(ibring_mca PUBLIC
   IBRING_MAJOR=${PROJECT_VERSION_MAJOR} IBRING_MINOR=${PROJECT_VERSION_MINOR} IBRING_PATCH=${PROJECT_VERSION_PATCH})
-target_link_libraries(ibring_mca PUBLIC ibring_memory ibring_common ibring_opal)
+target_link_libraries(ibring_mca PUBLIC ibring_memory ibring_config ibring_opal)
 
 # ibring_plugin(TARGET SYMBOL source...): a shared object that exports one symbol. Hidden visibility alone
 # would leak the standard library's templates, some of which make it impossible to unload.

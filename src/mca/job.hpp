@@ -1,7 +1,7 @@
 // This process's place in the job, and what it was asked to do.
 #pragma once
 
-#include "common/parameters.hpp"
+#include "config/parameters.hpp"
 #include "ibring/counters.hpp"
 #include "ibring/fabric.hpp"
 #include "mca/reporter.hpp"

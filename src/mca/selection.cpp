@@ -1,7 +1,7 @@
 #include "mca/selection.hpp"
 
-#include "common/device_table.hpp"
 #include "common/owned.hpp"
+#include "config/device_table.hpp"
 #include "fabric/ucx/load_environment.hpp"
 
 #include <fmt/format.h>

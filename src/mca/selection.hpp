@@ -1,7 +1,7 @@
 // Chooses the fabric and starts the module on it.
 #pragma once
 
-#include "fabric/verbs/discovery.hpp"
+#include "fabric/verbs/discovery/discovery.hpp"
 #include "mca/module.hpp"
 
 #include <memory>

@@ -3,8 +3,8 @@
 
 #include "ibring/counters.hpp"
 #include "ibring/registration.hpp"
-#include "memory/anonymous_pages.hpp"
 #include "memory/pin.hpp"
+#include "memory/pool/anonymous_pages.hpp"
 
 namespace ibring {
 

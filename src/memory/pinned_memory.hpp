@@ -5,10 +5,10 @@
 #include "ibring/error.hpp"
 #include "ibring/registration.hpp"
 #include "ibring/settings.hpp"
-#include "memory/page_watch.hpp"
+#include "memory/cache/registration_cache.hpp"
 #include "memory/pin_budget.hpp"
 #include "memory/pin_limit.hpp"
-#include "memory/registration_cache.hpp"
+#include "memory/watch/page_watch.hpp"
 #include "topology/topology.hpp"
 
 #include <map>

@@ -5,7 +5,7 @@
 #include "ibring/error.hpp"
 #include "ibring/settings.hpp"
 #include "memory/pinned_memory.hpp"
-#include "memory/recycler.hpp"
+#include "memory/pool/recycler.hpp"
 #include "protocol/host.hpp"
 #include "protocol/rail_pools.hpp"
 #include "protocol/session.hpp"

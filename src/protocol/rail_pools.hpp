@@ -4,8 +4,8 @@
 #include "ibring/counters.hpp"
 #include "ibring/fabric.hpp"
 #include "ibring/settings.hpp"
-#include "memory/free_list.hpp"
 #include "memory/pinned_memory.hpp"
+#include "memory/pool/free_list.hpp"
 
 #include <memory>
 

@@ -10,7 +10,7 @@ set_source_files_properties(bench/plan.cpp bench/data_report.cpp bench/table_rep
 # The parts that need no MPI job, for the unit tests too.
 add_library(ibring_bench STATIC
   bench/data_report.cpp bench/payload.cpp bench/plan.cpp bench/result.cpp bench/table_report.cpp)
-target_link_libraries(ibring_bench PUBLIC ibring_common PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(ibring_bench PUBLIC ibring_config PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 add_executable(ibring-bench bench/exchange.cpp bench/instructions.cpp bench/main.cpp bench/measure.cpp bench/probe.cpp)
 target_compile_definitions(ibring-bench PRIVATE OMPI_SKIP_MPICXX)

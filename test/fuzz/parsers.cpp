@@ -1,8 +1,8 @@
 // The parsers that need no transport. Beyond not crashing, what they accept must survive a round trip.
-#include "common/device_table.hpp"
-#include "common/parameters.hpp"
 #include "common/text.hpp"
-#include "fabric/verbs/message.hpp"
+#include "config/device_table.hpp"
+#include "config/parameters.hpp"
+#include "fabric/verbs/connect/message.hpp"
 #include "fuzz/targets.hpp"
 #include "sim/fabric/check.hpp"
 

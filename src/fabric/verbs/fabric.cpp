@@ -1,8 +1,8 @@
 // Set-up, and the life of links as the protocol sees it.
 #include "fabric/verbs/fabric.hpp"
 
-#include "fabric/verbs/service.hpp"
-#include "fabric/verbs/system.hpp"
+#include "fabric/verbs/connect/service.hpp"
+#include "fabric/verbs/discovery/system.hpp"
 
 #include <algorithm>
 #include <utility>

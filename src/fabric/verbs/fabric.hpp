@@ -1,9 +1,9 @@
 // The Fabric concept on libibverbs: an RC queue pair for each link, and a completion queue for each rail.
 #pragma once
 
-#include "fabric/verbs/discovery.hpp"
-#include "fabric/verbs/handover.hpp"
-#include "fabric/verbs/registrar.hpp"
+#include "fabric/verbs/connect/handover.hpp"
+#include "fabric/verbs/discovery/discovery.hpp"
+#include "fabric/verbs/queues/registrar.hpp"
 
 #include <unordered_map>
 

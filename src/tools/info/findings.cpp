@@ -1,7 +1,7 @@
 #include "tools/info/findings.hpp"
 
 #include "common/os.hpp"
-#include "common/parameters.hpp"
+#include "config/parameters.hpp"
 #include "memory/pin_limit.hpp"
 
 #include <algorithm>

@@ -1,9 +1,9 @@
 // All that ibring-info has to say, before it is put into words or JSON.
 #pragma once
 
-#include "common/device_table.hpp"
-#include "fabric/verbs/discovery.hpp"
-#include "memory/page_watch.hpp"
+#include "config/device_table.hpp"
+#include "fabric/verbs/discovery/discovery.hpp"
+#include "memory/watch/page_watch.hpp"
 #include "tools/info/open_mpi.hpp"
 
 #include <map>

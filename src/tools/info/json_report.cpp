@@ -1,4 +1,4 @@
-#include "common/parameters.hpp"
+#include "config/parameters.hpp"
 #include "tools/info/findings.hpp"
 
 #include <nlohmann/json.hpp>

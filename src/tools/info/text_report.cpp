@@ -1,4 +1,4 @@
-#include "common/parameters.hpp"
+#include "config/parameters.hpp"
 #include "memory/pin_limit.hpp"
 #include "tools/info/findings.hpp"
 #include "tools/units.hpp"

@@ -1,4 +1,4 @@
-#include "fabric/verbs/handshake.hpp"
+#include "fabric/verbs/connect/handshake.hpp"
 #include "sim/fabric/check.hpp"
 #include "sim/fabric/connector.hpp"
 #include "sim/fabric/queue_pair.hpp"

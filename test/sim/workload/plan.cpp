@@ -1,6 +1,6 @@
 #include "sim/workload/plan.hpp"
 
-#include "common/parameters.hpp"
+#include "config/parameters.hpp"
 #include "sim/cluster/cluster.hpp"
 
 namespace ibring::sim {

@@ -1,5 +1,5 @@
-#include "common/device_table.hpp"
-#include "common/parameters.hpp"
+#include "config/device_table.hpp"
+#include "config/parameters.hpp"
 
 #include <gmock/gmock.h>
 #include <unistd.h>

@@ -1,5 +1,5 @@
 // Keeps the manual in step with the code. IBRING_UPDATE_DOCS=1 rewrites its tables.
-#include "common/parameters.hpp"
+#include "config/parameters.hpp"
 #include "ibring/counters.hpp"
 
 #include <fmt/format.h>

@@ -1,5 +1,5 @@
-#include "common/parameters.hpp"
 #include "common/text.hpp"
+#include "config/parameters.hpp"
 
 #include <gmock/gmock.h>
 

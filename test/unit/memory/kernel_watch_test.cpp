@@ -1,6 +1,6 @@
 // The real userfaultfd. These tests also run in the guest, where they may not skip.
 #include "../ucx/forbid_call.hpp"
-#include "memory/kernel_watch.hpp"
+#include "memory/watch/kernel_watch.hpp"
 #include "page_changes.hpp"
 #include "rig.hpp"
 

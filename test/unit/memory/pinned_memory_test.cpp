@@ -1,4 +1,4 @@
-#include "memory/free_list.hpp"
+#include "memory/pool/free_list.hpp"
 #include "rig.hpp"
 
 #include <gmock/gmock.h>

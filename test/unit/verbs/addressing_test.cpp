@@ -1,5 +1,5 @@
 // Selection, addresses and pairing.
-#include "fabric/verbs/message.hpp"
+#include "fabric/verbs/connect/message.hpp"
 #include "ports.hpp"
 
 #include <gmock/gmock.h>

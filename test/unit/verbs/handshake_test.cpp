@@ -1,6 +1,6 @@
 // The handshake, over a network that loses, repeats and delays as the test likes.
-#include "fabric/verbs/handshake.hpp"
-#include "fabric/verbs/lookups.hpp"
+#include "fabric/verbs/connect/handshake.hpp"
+#include "fabric/verbs/connect/lookups.hpp"
 
 #include <gmock/gmock.h>
 

@@ -1,8 +1,8 @@
 // Made-up devices, for what no test bed has.
 #pragma once
 
-#include "fabric/verbs/address.hpp"
-#include "fabric/verbs/judgement.hpp"
+#include "fabric/verbs/connect/address.hpp"
+#include "fabric/verbs/discovery/judgement.hpp"
 
 namespace ibring::verbs {
 

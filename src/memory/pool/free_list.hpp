@@ -1,0 +1,89 @@
+// A pool of equal, registered buffers that grows by whole chunks.
+#pragma once
+
+#include "ibring/counters.hpp"
+#include "memory/pinned_memory.hpp"
+#include "memory/pool/poison.hpp"
+
+#include <string>
+#include <vector>
+
+namespace ibring {
+
+struct Fragment {
+    std::byte* data = nullptr;
+    const Registration* registration = nullptr;
+    Fragment* next_free = nullptr; ///< The list's own.
+};
+
+/// Not thread-safe. Under AddressSanitizer, touching an item that is not out is an error.
+class FreeList {
+public:
+    struct Shape {
+        std::string name;
+        std::size_t item_size = 0;
+        std::size_t minimum = 0; ///< In items, like the next two.
+        std::size_t maximum = 0;
+        std::size_t per_chunk = 1;
+        Access access = Access::local_read;
+        Rail rail = 0;
+    };
+
+    static constexpr std::size_t item_alignment = 64;
+    /// How many times in a row a list without any item may fail to grow.
+    static constexpr std::size_t patience = 4096;
+
+    /// Allocates the minimum, or throws Error.
+    FreeList(PinnedMemory& memory, Counters& counters, Shape shape);
+    FreeList(const FreeList&) = delete;
+    FreeList& operator=(const FreeList&) = delete;
+    ~FreeList();
+
+    /// The length, in whole pages, that the constructor allocates.
+    [[nodiscard]] static std::size_t minimum_bytes(const Shape& shape);
+
+    /// Null means "empty for now". Throws Error when the list has no item that could come back, and has
+    /// run out of patience.
+    Fragment* acquire() {
+        if (free_ == nullptr && !grow()) {
+            return nullptr;
+        }
+        Fragment* const fragment = std::exchange(free_, free_->next_free);
+        ++out_;
+        if (++counters_.fragments_out > counters_.fragments_peak) {
+            counters_.fragments_peak = counters_.fragments_out;
+        }
+        unpoison(fragment->data, shape_.item_size);
+        return fragment;
+    }
+
+    void release(Fragment* fragment) noexcept {
+        poison(fragment->data, shape_.item_size);
+        fragment->next_free = std::exchange(free_, fragment);
+        --out_;
+        --counters_.fragments_out;
+    }
+
+    [[nodiscard]] std::size_t item_size() const { return shape_.item_size; }
+
+private:
+    struct Chunk {
+        Pin pin;
+        std::vector<Fragment> fragments;
+    };
+
+    bool grow();
+    bool add_chunk(std::size_t items);
+    [[nodiscard]] Error exhausted() const;
+
+    Fragment* free_ = nullptr;
+    std::size_t out_ = 0;
+    Counters& counters_;
+    Shape shape_;
+    PinnedMemory& memory_;
+    std::vector<Chunk> chunks_;
+    std::size_t owned_ = 0;
+    std::size_t failures_ = 0;
+};
+
+} // namespace ibring

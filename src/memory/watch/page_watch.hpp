@@ -1,0 +1,63 @@
+// How the registration cache learns that the pages under an address have changed.
+#pragma once
+
+#include "ibring/error.hpp"
+#include "ibring/settings.hpp"
+#include "memory/address_range.hpp"
+#include "memory/watch/change_queue.hpp"
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ibring {
+
+/// This class itself knows only what `report` tells it, which suits memory hooks and the simulator.
+/// Only `report` is thread-safe.
+class PageWatch {
+public:
+    virtual ~PageWatch() = default;
+
+    /// Called before every look-up. True promises that `take_changes` now has every change to these pages
+    /// since they were last watched, and will have every later one. False: leave the cache out this time.
+    virtual bool watch(AddressRange /*pages*/) { return true; }
+
+    /// Says that these pages are changing. Callable from any thread, even inside munmap or free.
+    void report(const void* base, std::size_t length) noexcept {
+        queue_.push({AddressRange::of(base, length).pages()});
+    }
+
+    [[nodiscard]] bool has_changes() const { return !queue_.empty() || !changes_.empty(); }
+    std::vector<AddressRange> take_changes();
+
+protected:
+    [[nodiscard]] ChangeQueue& queue() { return queue_; }
+    /// Empties the queue into the changes, and calls `unmapped` on the way.
+    void absorb_queue();
+    void add_change(AddressRange pages) { changes_.push_back(pages); }
+
+private:
+    virtual void unmapped(AddressRange /*pages*/) {}
+
+    std::vector<AddressRange> changes_;
+    ChangeQueue queue_;
+};
+
+enum class WatchMode { userfaultfd, hooks, none };
+
+struct WatchStatus {
+    WatchMode mode = WatchMode::none;
+    std::string reason; ///< Why this mode applies: a clause without a final full stop.
+    std::string remedy; ///< Empty unless the kernel's watch was wanted and cannot be had.
+};
+
+[[nodiscard]] std::string_view to_string(WatchMode mode);
+
+/// The mode that `make_page_watch` would choose in this process, found by trying it.
+[[nodiscard]] WatchStatus page_watch_status(const Settings& settings);
+
+/// Null when nothing may be cached. With CacheMode::hooks, the caller feeds `report` from its memory hooks.
+[[nodiscard]] std::unique_ptr<PageWatch> make_page_watch(const Settings& settings, const Log& log);
+
+} // namespace ibring
