@@ -76,6 +76,7 @@ struct Event {
         link_failed,    ///< `link` carries nothing more; also the answer to a post that was refused.
         rail_down,      ///< Only `route.local` and `cause` are set.
         rail_up,        ///< Only `route.local` is set.
+        memory_wanted,  ///< The kernel refused to pin a link's queues. The attempt is worth repeating.
     };
     Kind kind = Kind::connected;
     PeerId peer = 0;
@@ -150,6 +151,7 @@ concept Fabric = requires(F fabric, typename F::Link& link, const typename F::Ta
     { fabric.capabilities() } -> std::convertible_to<Capabilities>;
     { fabric.registrar() } -> std::same_as<Registrar&>;
     { fabric.now() } -> std::same_as<Time>;
+    { fabric.own_pinned_bytes() } -> std::same_as<std::size_t>; // Its queues: they grow with the links.
     { fabric.rail_name(rail) } -> std::convertible_to<std::string>;
 
     // An address is opaque, and comes from a peer: `routes` throws Error if it is malformed. Routes are

@@ -25,7 +25,10 @@ enum class Access : std::uint8_t {
     remote_read = 2,
     remote_write = 4,
     remote_atomic = 8,
-    all = 15,
+    /// The CPU polls this memory, or a later request vouches for writes to it. Any other memory is read only
+    /// after its own completion, so the device may place its bytes in any order.
+    ordered = 16,
+    all = 31,
 };
 constexpr Access operator|(Access a, Access b) {
     return static_cast<Access>(static_cast<unsigned>(a) | static_cast<unsigned>(b));

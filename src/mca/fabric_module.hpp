@@ -69,9 +69,7 @@ private:
 
     /// The transport checks the pin budget, so the fabric's own pages are charged first.
     typename Transport<F>::Services charge_and_gather_services() {
-        if constexpr (requires { fabric_->own_pinned_bytes(); }) {
-            memory_.charge_external(fabric_->own_pinned_bytes());
-        }
+        memory_.set_external(fabric_->own_pinned_bytes());
         std::random_device random;
         return {.fabric = *fabric_,
                 .memory = memory_,

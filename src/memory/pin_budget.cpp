@@ -23,8 +23,7 @@ public:
 
     ~Charged() override {
         budget_.registrar_.deregister(registration);
-        budget_.pinned_ -= charge_;
-        budget_.counters_.pinned_bytes -= charge_;
+        budget_.refund(charge_);
         ++budget_.counters_.deregistrations;
     }
 
@@ -51,6 +50,11 @@ void PinBudget::add(std::size_t charge) {
     pinned_ += charge;
     counters_.pinned_bytes += charge;
     counters_.pinned_peak = std::max(counters_.pinned_peak, counters_.pinned_bytes);
+}
+
+void PinBudget::refund(std::size_t charge) {
+    pinned_ -= charge;
+    counters_.pinned_bytes -= charge;
 }
 
 Pin PinBudget::adopt(const Registration& registration, std::size_t charge, AnonymousPages pages) {

@@ -29,6 +29,7 @@ public:
     [[nodiscard]] std::size_t shortfall(std::size_t charge, Spender spender) const;
 
     void add(std::size_t charge);
+    void refund(std::size_t charge);
 
     /// Takes over a registration that has just been made, and the pages under it if they are ours.
     /// The last pin deregisters, refunds and unmaps.

@@ -47,6 +47,12 @@ Pin PinnedMemory::spend(std::size_t charge, Spender spender, Attempt attempt) {
     return {};
 }
 
+void PinnedMemory::set_external(std::size_t bytes) {
+    budget_.refund(std::exchange(external_, bytes));
+    budget_.add(bytes);
+    cache_.evict(budget_.shortfall(0, Spender::user));
+}
+
 Pin PinnedMemory::allocate(std::size_t length, Access access, Rail rail) {
     const std::size_t charge = budget_.charge_for({0, length}, only(rail));
     length = align_up(length, page_size());

@@ -33,8 +33,11 @@ public:
     /// What the budget charges for page-aligned memory of this length.
     [[nodiscard]] std::size_t charge(std::size_t length, RailSet rails) const;
 
-    /// Adds bytes that the fabric pinned on its own. They stay charged for this object's life.
-    void charge_external(std::size_t bytes) { budget_.add(bytes); }
+    /// States what the fabric has pinned on its own, and evicts from the cache to make room for it.
+    void set_external(std::size_t bytes);
+
+    /// Unpins all that the cache holds and nobody uses.
+    void evict_cache() { cache_.evict_all(); }
 
     /// The transport's own memory: zeroed, page-aligned and on the rail's NUMA node. Empty if refused.
     Pin allocate(std::size_t length, Access access, Rail rail);
@@ -87,6 +90,7 @@ private:
     Counters& counters_;
     Log log_;
     bool ignore_changes_;
+    std::size_t external_ = 0;
     Refusal refusal_;
     Topology topology_;
     std::unique_ptr<PageWatch> watch_;

@@ -17,6 +17,7 @@ public:
         std::size_t count = 0;
         for (; auto event = core_.fabric.next_event(); ++count) {
             handle(*event);
+            core_.memory.set_external(core_.fabric.own_pinned_bytes());
         }
         return count;
     }
@@ -137,6 +138,9 @@ private:
                     }
                 }
             }
+            break;
+        case Event::Kind::memory_wanted:
+            core_.memory.evict_cache();
             break;
         case Event::Kind::rail_up:
             core_.rails[event.route.local]->down = false;

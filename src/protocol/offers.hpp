@@ -205,7 +205,8 @@ private:
             return core_.memory.cached(base, length, Access::remote_read, chunk_size_);
         case RegionUse::put_target: // Readable, for the read that proves a put has landed.
             return pin_put_target(base, length,
-                                  Access::local_write | Access::remote_write | Access::remote_read);
+                                  Access::local_write | Access::remote_write | Access::remote_read |
+                                      Access::ordered);
         default:
             return core_.memory.pin(base, length, Access::all);
         }

@@ -18,7 +18,7 @@ std::size_t record_size(const Settings& settings) {
 }
 
 FreeList::Shape slot_shape(Rail rail) {
-    const Access access = Access::local_write | Access::remote_write | Access::remote_read;
+    const Access access = Access::local_write | Access::remote_write | Access::remote_read | Access::ordered;
     return {"mailboxes", RailPools::slot_size, 32, unbounded, 128, access, rail};
 }
 

@@ -142,7 +142,8 @@ private:
     void grant(Link<F>& link, double rate) {
         const auto size =
             std::min(static_cast<std::uint32_t>(core_.settings.ring_size), link.peer_hello->ring_size);
-        Pin memory = allocate(size, Access::local_write | Access::remote_write, link.route.local);
+        Pin memory =
+            allocate(size, Access::local_write | Access::remote_write | Access::ordered, link.route.local);
         if (!memory) {
             raise_price(link);
             return;

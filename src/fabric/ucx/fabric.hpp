@@ -36,6 +36,7 @@ public:
     /// False without an adapter: then the locked-memory limit has no bearing on registrations.
     [[nodiscard]] bool pins_pages() const;
     [[nodiscard]] Time now() const { return std::chrono::steady_clock::now().time_since_epoch(); }
+    static std::size_t own_pinned_bytes() { return 0; }
     [[nodiscard]] std::string rail_name(Rail /*rail*/) const { return "ucx"; }
 
     [[nodiscard]] const std::vector<std::byte>& address() const { return address_; }

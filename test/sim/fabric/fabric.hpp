@@ -31,6 +31,7 @@ public:
     [[nodiscard]] Capabilities capabilities() const;
     Registrar& registrar() { return node_.registry; }
     [[nodiscard]] Time now() const { return node_.network.model.mischief.stopped_clocks ? 0ns : node_.now(); }
+    static std::size_t own_pinned_bytes() { return 0; }
     [[nodiscard]] std::string rail_name(Rail rail) const;
 
     [[nodiscard]] std::vector<std::byte> address() const;

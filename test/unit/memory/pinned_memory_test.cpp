@@ -29,7 +29,7 @@ TEST(Budget, ChargesWholePagesPerDeviceAndOverlapsTwice) {
     EXPECT_EQ(rig.counters.pinned_bytes, 4 * page);
     const Pin overlapping = rig.memory.pin(at(1), 1, reading);
     const Pin own = rig.memory.allocate(1, reading, 0);
-    rig.memory.charge_external(page);
+    rig.memory.set_external(page);
     EXPECT_EQ(rig.counters.pinned_bytes, 8 * page);
     straddling.reset();
     EXPECT_EQ(rig.counters.pinned_bytes, 4 * page);
