@@ -107,6 +107,12 @@ void PinnedMemory::collect() {
     }
 }
 
+void PinnedMemory::arm() {
+    if (watch_ != nullptr) {
+        watch_->arm();
+    }
+}
+
 std::string PinnedMemory::last_refusal() const {
     const std::string amounts = fmt::format("{} more cannot be pinned on top of {}",
                                             format_size(refusal_.charge), format_size(refusal_.pinned));

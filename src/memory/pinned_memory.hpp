@@ -17,7 +17,8 @@
 
 namespace ibring {
 
-/// Not thread-safe, and neither are its pins: the caller holds the transport's lock.
+/// Not thread-safe, and neither are its pins: one thread at a time may call, and it may be any thread.
+/// The watch waits for none of them, so a caller may free or unmap memory whenever it likes.
 ///
 /// Unused cache entries are evicted before anything is refused. Pins of the user's memory leave a reserve
 /// of the budget for `allocate` to grow into.
@@ -52,6 +53,11 @@ public:
 
     /// Drops cache entries whose pages have changed. Only a few loads when there are none.
     void collect();
+
+    /// For poll(2): after `arm`, readable once there is something to `collect`. -1 if nothing is watched.
+    [[nodiscard]] int wake_descriptor() const { return watch_ != nullptr ? watch_->wake_descriptor() : -1; }
+    /// Consumes earlier wake-ups, and asks for one more. Unarmed, a change costs no system call.
+    void arm();
 
     /// Why the last registration was refused, with amounts: a clause without a final full stop.
     [[nodiscard]] std::string last_refusal() const;

@@ -9,12 +9,14 @@ void ChangeQueue::push(PageChange change) noexcept {
     do {
         if (index >= popped_ + capacity) {
             overflowed_ = true;
+            wake_up_.wake();
             return;
         }
     } while (!claimed_.compare_exchange_weak(index, index + 1));
     Slot& slot = slots_[index % capacity];
     slot.change = change;
     slot.written = true;
+    wake_up_.wake();
 }
 
 std::optional<PageChange> ChangeQueue::pop() noexcept {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "memory/address_range.hpp"
+#include "memory/watch/wake_up.hpp"
 
 #include <array>
 #include <atomic>
@@ -19,6 +20,12 @@ class ChangeQueue {
 public:
     static constexpr std::size_t capacity = 256;
 
+    /// `wake_descriptor` is from WakeUp::open, or -1 if nobody will sleep on this queue.
+    explicit ChangeQueue(int wake_descriptor = -1) : wake_up_(wake_descriptor) {}
+
+    [[nodiscard]] WakeUp& wake_up() { return wake_up_; }
+    [[nodiscard]] const WakeUp& wake_up() const { return wake_up_; }
+
     void push(PageChange change) noexcept;
 
     /// Misses no change whose `push` has returned. After an overflow, says that everything was unmapped.
@@ -32,6 +39,7 @@ private:
         std::atomic<bool> written = false;
     };
 
+    WakeUp wake_up_;
     std::atomic<std::uint64_t> claimed_ = 0;
     std::atomic<std::uint64_t> popped_ = 0;
     std::atomic<bool> overflowed_ = false;

@@ -6,7 +6,8 @@ namespace ibring {
 
 using State = Userfaultfd::State;
 
-KernelWatch::KernelWatch(std::size_t capacity) : capacity_(capacity), kernel_(queue()) {
+KernelWatch::KernelWatch(std::size_t capacity)
+    : PageWatch(WakeUp::open()), capacity_(capacity), kernel_(queue()) {
     if (!address_space_.is_readable()) {
         throw Error("", "/proc/self/maps cannot be read", "mount /proc");
     }

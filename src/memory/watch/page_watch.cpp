@@ -18,7 +18,7 @@ Choice choose(const Settings& settings) {
         return {nullptr, {WatchMode::none, "btl_ibring_cache is off", ""}};
     }
     if (settings.cache == CacheMode::hooks) {
-        return {std::make_unique<PageWatch>(),
+        return {std::make_unique<PageWatch>(WakeUp::open()),
                 {WatchMode::hooks,
                  "btl_ibring_cache is hooks, and Open MPI's hooks miss some ways of changing pages", ""}};
     }
@@ -40,6 +40,14 @@ void PageWatch::absorb_queue() {
         if (change->unmapped) {
             unmapped(change->range);
         }
+    }
+}
+
+void PageWatch::arm() {
+    // A change that comes between these two steps is seen by one of them, or by both.
+    queue_.wake_up().arm();
+    if (has_changes()) {
+        queue_.wake_up().wake();
     }
 }
 

@@ -17,6 +17,8 @@ namespace ibring {
 /// Only `report` is thread-safe.
 class PageWatch {
 public:
+    /// `wake_descriptor` is from WakeUp::open, or -1 if nobody will sleep on this watch.
+    explicit PageWatch(int wake_descriptor = -1) : queue_(wake_descriptor) {}
     virtual ~PageWatch() = default;
 
     /// Called before every look-up. True promises that `take_changes` now has every change to these pages
@@ -30,6 +32,10 @@ public:
 
     [[nodiscard]] bool has_changes() const { return !queue_.empty() || !changes_.empty(); }
     std::vector<AddressRange> take_changes();
+
+    [[nodiscard]] int wake_descriptor() const { return queue_.wake_up().descriptor(); }
+    /// Consumes earlier wake-ups, and makes the descriptor readable as soon as `has_changes`.
+    void arm();
 
 protected:
     [[nodiscard]] ChangeQueue& queue() { return queue_; }

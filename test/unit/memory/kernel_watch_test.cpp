@@ -4,6 +4,7 @@
 #include "page_changes.hpp"
 #include "rig.hpp"
 
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -134,6 +135,32 @@ TEST_F(Kernel, RecoversFromMoreEventsThanTheQueueHolds) {
     madvise(island.data(), page, MADV_DONTNEED);
     EXPECT_EQ(key(island.bytes()), old_key + 1);
     EXPECT_EQ(key(island.bytes()), old_key + 1);
+}
+
+TEST_F(Kernel, WakesASleeperOnlyWhenArmed) {
+    const auto readable = [&](int milliseconds) {
+        pollfd wait{rig->memory.wake_descriptor(), POLLIN, 0};
+        return poll(&wait, 1, milliseconds) == 1;
+    };
+    const Island island(page);
+    key(island.bytes());
+    madvise(island.data(), page, MADV_DONTNEED);
+    key(island.bytes());
+    EXPECT_FALSE(readable(0));
+
+    rig->memory.arm();
+    EXPECT_FALSE(readable(0));
+    std::jthread sleeper([&] {
+        ASSERT_TRUE(readable(60'000));
+        rig->memory.arm();
+        EXPECT_TRUE(readable(0)) << "the change is still waiting";
+        rig->memory.collect();
+    });
+    munmap(island.data(), page);
+    sleeper.join();
+    EXPECT_EQ(rig->counters.pinned_bytes, 0);
+    rig->memory.arm();
+    EXPECT_FALSE(readable(0));
 }
 
 TEST_F(Kernel, LeavesFaultsSystemCallsAndMremapAlone) {
