@@ -40,6 +40,8 @@ struct Capabilities {
     bool atomics = false;
     /// A failed link can be replaced.
     bool reconnects = false;
+    /// Registering locks pages, so the locked-memory limit applies. False on UCX without an adapter.
+    bool pins_pages = true;
     /// What the local target of a read needs.
     Access read_sink_access = Access::local_write;
 };

@@ -20,7 +20,8 @@ class FabricModule final : public Module {
 public:
     /// `fabric_setup` is the fabric's words for the stats line. Throws Error.
     FabricModule(const Job& this_job, std::unique_ptr<F> fabric, std::string_view fabric_setup)
-        : Module(this_job), fabric_(std::move(fabric)), memory_(fabric_->registrar(), pins_pages(), job),
+        : Module(this_job), fabric_(std::move(fabric)),
+          memory_(fabric_->registrar(), fabric_->capabilities().pins_pages, job),
           transport_(charge_and_gather_services()) {
         set_handle_size(transport_.handle_size());
         setup = fmt::format("{} cache={} pinned_limit={}", fabric_setup, to_string(memory_.mode()),
@@ -60,13 +61,6 @@ public:
     }
 
 private:
-    [[nodiscard]] bool pins_pages() const {
-        if constexpr (requires { fabric_->pins_pages(); }) {
-            return fabric_->pins_pages();
-        }
-        return true;
-    }
-
     /// The transport checks the pin budget, so the fabric's own pages are charged first.
     typename Transport<F>::Services charge_and_gather_services() {
         memory_.set_external(fabric_->own_pinned_bytes());

@@ -8,5 +8,5 @@ endif()
 
 add_library(ibring_ucx STATIC
   complaints.cpp cross_memory.cpp fabric.cpp link.cpp link_queue.cpp process.cpp registrar.cpp reports.cpp
-  wire.cpp worker.cpp)
+  wakeup.cpp wire.cpp worker.cpp)
 target_link_libraries(ibring_ucx PUBLIC ibring_common PRIVATE PkgConfig::UCX)

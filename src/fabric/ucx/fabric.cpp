@@ -2,6 +2,7 @@
 
 #include "fabric/ucx/link.hpp"
 #include "fabric/ucx/registrar.hpp"
+#include "fabric/ucx/wakeup.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -13,6 +14,8 @@ namespace ibring::ucx {
 namespace {
 
 constexpr std::size_t longest_transfer = 1024 * mib;
+// No event tells of a peer that exits during the handshake, so a sleeper looks this often.
+constexpr std::chrono::milliseconds connecting_interval{100};
 
 Address checked(Bytes bytes) {
     const auto address = decode_address(bytes);
@@ -25,7 +28,7 @@ Address checked(Bytes bytes) {
 } // namespace
 
 UcxFabric::UcxFabric(const Settings& settings, const Log& log, PeerId self)
-    : log_(log), worker_(std::make_unique<Worker>()),
+    : log_(log), worker_(std::make_unique<Worker>()), wakeup_(std::make_unique<Wakeup>(*worker_)),
       registrar_(std::make_unique<UcxRegistrar>(*worker_, log_)),
       board_(std::make_unique<Switchboard>(Switchboard{*worker_, reports_, self, process_})) {
     // No atomics: without an adapter UCP runs them at the target anyway, and with one they need not be atomic
@@ -33,6 +36,7 @@ UcxFabric::UcxFabric(const Settings& settings, const Log& log, PeerId self)
     capabilities_.key_size = registrar_->key_size();
     capabilities_.completion_capacity = static_cast<std::uint32_t>(settings.cq_size);
     capabilities_.shared_receives = true;
+    capabilities_.pins_pages = worker_->adapters() != 0;
 
     const std::size_t max_inline = settings.disable.inline_data ? 0 : settings.max_inline;
     const std::size_t max_transfer = settings.max_transfer == 0 ? longest_transfer : settings.max_transfer;
@@ -66,10 +70,6 @@ Registrar& UcxFabric::registrar() {
     return *registrar_;
 }
 
-bool UcxFabric::pins_pages() const {
-    return worker_->adapters() != 0;
-}
-
 std::vector<Route> UcxFabric::routes(Bytes address) const {
     if (!address.empty() && !is_ucx_address(address)) {
         return {};
@@ -84,6 +84,7 @@ std::vector<Route> UcxFabric::routes(Bytes address) const {
 }
 
 void UcxFabric::connect(PeerId peer, Bytes address, Route /*route*/) {
+    wake_if_armed();
     if (link_of_.contains(peer)) {
         if (find(peer) == nullptr) {
             reports_.announce({.kind = Event::Kind::connect_failed,
@@ -164,30 +165,48 @@ Link& UcxFabric::link(LinkId id) {
 }
 
 void UcxFabric::close(LinkId id) {
+    wake_if_armed();
     worker_->drain(); // What the peer sent before it left is still delivered.
     // Out of the table first: closing runs UCX's progress, which may add to it.
     const std::unique_ptr<Link> closing = std::move(links_.at(id - 1));
 }
 
 std::optional<Target> UcxFabric::import_key(Link& link, Bytes key) {
-    return link.import(key);
+    std::optional<Target> target = link.import(key);
+    if (link.failed()) {
+        wake_if_armed();
+    }
+    return target;
+}
+
+void UcxFabric::post_shared_receives(Rail /*rail*/, std::span<const Receive> receives) {
+    reports_.post(receives);
+    if (reports_.has_any()) {
+        wake_if_armed();
+    }
+}
+
+void UcxFabric::post(Link& link, const Request& request) {
+    link.post(request);
+    wake_if_armed();
 }
 
 void UcxFabric::send(Link& link, Buffer buffer, Work work) {
-    link.post({Verb::send, buffer, work});
+    post(link, {Verb::send, buffer, work});
 }
 
 void UcxFabric::write(Link& link, Buffer buffer, std::uint64_t address, const Target& target, Work work) {
-    link.post({buffer.length == 0 ? Verb::probe : Verb::write, buffer, work, address, target});
+    post(link, {buffer.length == 0 ? Verb::probe : Verb::write, buffer, work, address, target});
 }
 
 void UcxFabric::read(Link& link, Buffer buffer, std::uint64_t address, const Target& target, Work work) {
-    link.post({buffer.length == 0 ? Verb::probe : Verb::read, buffer, work, address, target});
+    post(link, {buffer.length == 0 ? Verb::probe : Verb::read, buffer, work, address, target});
 }
 
 void UcxFabric::atomic(Link& link, Buffer /*buffer*/, std::uint64_t /*address*/, const Target& /*target*/,
                        AtomicOperands /*operands*/, Work work) {
     link.reject(work, "the UCX fabric has no atomics");
+    wake_if_armed();
 }
 
 std::size_t UcxFabric::poll(Rail /*rail*/, std::span<Completion> completions) {
@@ -196,6 +215,29 @@ std::size_t UcxFabric::poll(Rail /*rail*/, std::span<Completion> completions) {
         advance_links();
     }
     return reports_.take(completions);
+}
+
+int UcxFabric::wake_descriptor() const {
+    return wakeup_->descriptor();
+}
+
+void UcxFabric::arm() {
+    wakeup_->arm();
+    armed_ = true;
+    // Arming ran UCX's progress, which may have ended requests.
+    if (reports_.has_any() || std::ranges::any_of(board_->busy, &Link::can_advance)) {
+        wake_if_armed();
+    } else if (std::ranges::any_of(board_->busy, &Link::connecting)) {
+        wakeup_->wake_after(connecting_interval);
+    }
+}
+
+/// For work that UCX gives no event for: it has ended at once, or UCX must be armed again to finish it.
+void UcxFabric::wake_if_armed() {
+    if (armed_) [[unlikely]] {
+        armed_ = false;
+        wakeup_->wake_now();
+    }
 }
 
 void UcxFabric::advance_links() {

@@ -15,7 +15,9 @@ namespace ibring::ucx {
 
 class Link;
 class UcxRegistrar;
+class Wakeup;
 class Worker;
+struct Request;
 struct Switchboard;
 
 /// A link is never replaced, and a peer answers only while it polls. `connect` therefore has no deadline:
@@ -33,8 +35,6 @@ public:
 
     [[nodiscard]] const Capabilities& capabilities() const { return capabilities_; }
     Registrar& registrar();
-    /// False without an adapter: then the locked-memory limit has no bearing on registrations.
-    [[nodiscard]] bool pins_pages() const;
     [[nodiscard]] Time now() const { return std::chrono::steady_clock::now().time_since_epoch(); }
     static std::size_t own_pinned_bytes() { return 0; }
     [[nodiscard]] std::string rail_name(Rail /*rail*/) const { return "ucx"; }
@@ -58,8 +58,10 @@ public:
         return reachable ? target.at(address) : nullptr;
     }
 
-    void post_shared_receives(Rail /*rail*/, std::span<const Receive> receives) { reports_.post(receives); }
-    void post_receives(Link& /*link*/, std::span<const Receive> receives) { reports_.post(receives); }
+    void post_shared_receives(Rail /*rail*/, std::span<const Receive> receives);
+    void post_receives(Link& /*link*/, std::span<const Receive> receives) {
+        post_shared_receives(0, receives);
+    }
     void send(Link& link, Buffer buffer, Work work);
     void write(Link& link, Buffer buffer, std::uint64_t address, const Target& target, Work work);
     void read(Link& link, Buffer buffer, std::uint64_t address, const Target& target, Work work);
@@ -68,6 +70,12 @@ public:
                 AtomicOperands operands, Work work);
     std::size_t poll(Rail rail, std::span<Completion> completions);
 
+    [[nodiscard]] int wake_descriptor() const;
+    /// Consumes earlier wake-ups. The descriptor becomes readable when `poll` or `next_event` may have work,
+    /// which includes a peer's read or write that UCX emulates. A peer's own copy into this process wakes
+    /// nobody.
+    void arm();
+
 private:
     template <void (UcxFabric::*handle)(PeerId, Bytes)>
     void listen(unsigned id);
@@ -75,7 +83,9 @@ private:
     void on_data(PeerId peer, Bytes message);
     Link& open(PeerId peer, const Address& address, bool initiator);
     [[nodiscard]] Link* find(PeerId peer) const;
+    void post(Link& link, const Request& request);
     void advance_links();
+    void wake_if_armed();
 
     Log log_;
     Capabilities capabilities_;
@@ -83,9 +93,11 @@ private:
     Process process_ = Process::current(); ///< Peers read its token in place.
     Reports reports_;
     bool ending_ = false;
+    bool armed_ = false;
     std::vector<std::byte> address_;
 
     std::unique_ptr<Worker> worker_;
+    std::unique_ptr<Wakeup> wakeup_;
     std::unique_ptr<UcxRegistrar> registrar_;
     std::unique_ptr<Switchboard> board_;
     std::vector<std::unique_ptr<Link>> links_;   ///< By id, from 1. Null once closed.

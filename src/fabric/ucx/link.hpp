@@ -63,6 +63,7 @@ public:
     [[nodiscard]] LinkId id() const { return id_; }
     /// True once `connect_failed` has been reported: the protocol never learns of this link.
     [[nodiscard]] bool stillborn() const { return failure_reported_ && !announced_; }
+    [[nodiscard]] bool connecting() const { return !announced_ && !failed(); }
     [[nodiscard]] bool failed() const { return failure_.has_value(); }
     [[nodiscard]] bool uses_cross_memory() const { return cross_memory_.has_value(); }
 
@@ -73,6 +74,8 @@ public:
 
     /// Starts and retires what it can. False when nothing is left, and the link must leave the busy list.
     bool advance();
+    /// Whether `advance` has something to do without more progress by UCX.
+    [[nodiscard]] bool can_advance() const;
 
 private:
     struct Failure {

@@ -81,6 +81,13 @@ bool Link::advance() {
     return busy_;
 }
 
+bool Link::can_advance() const {
+    const auto over = [](void* operation) {
+        return operation == nullptr || ucp_request_check_status(operation) != UCS_INPROGRESS;
+    };
+    return failed() || (!queue_.empty() && over(queue_.front().operation) && over(queue_.front().flush));
+}
+
 /// True while requests remain.
 bool Link::step() {
     while (!queue_.empty() && !failed()) {

@@ -16,6 +16,9 @@ public:
     void complete(const Completion& completion) { completions_.push_back(completion); }
     std::size_t take(std::span<Completion> out) { return completions_.empty() ? 0 : take_some(out); }
 
+    /// Whether an event or a completion is ready.
+    [[nodiscard]] bool has_any() const { return !events_.empty() || !completions_.empty(); }
+
     void post(std::span<const Receive> receives);
     /// Copies a message into a posted buffer, or keeps it until there is one. The protocol's credits bound
     /// how many can wait.

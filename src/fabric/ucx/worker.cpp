@@ -97,7 +97,7 @@ Worker::Worker() {
 void Worker::open_context(bool posix_lanes, const Complaints& complaints) {
     ucp_params_t wanted{};
     wanted.field_mask = UCP_PARAM_FIELD_FEATURES;
-    wanted.features = UCP_FEATURE_AM | UCP_FEATURE_RMA;
+    wanted.features = UCP_FEATURE_AM | UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP;
     ucp_context_h context = nullptr;
     check(ucp_init(&wanted, read_config(posix_lanes, complaints).get(), &context), complaints, "start");
     context_.reset(context);
@@ -138,6 +138,13 @@ std::vector<std::byte> Worker::address() const {
     std::vector<std::byte> copy(first, first + attributes.address_length);
     ucp_worker_release_address(get(), attributes.address);
     return copy;
+}
+
+int Worker::event_descriptor() const {
+    const Complaints complaints;
+    int descriptor = -1;
+    check(ucp_worker_get_efd(get(), &descriptor), complaints, "report events");
+    return descriptor;
 }
 
 void Worker::drain() const {

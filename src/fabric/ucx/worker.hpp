@@ -20,6 +20,7 @@ public:
     [[nodiscard]] ucp_context_h context() const { return context_.get(); }
     [[nodiscard]] ucp_worker_h get() const { return worker_.get(); }
     [[nodiscard]] std::vector<std::byte> address() const;
+    [[nodiscard]] int event_descriptor() const;
 
     /// The transports that UCX found and UCX_TLS allows, such as "posix", "cma" and "rc_mlx5".
     [[nodiscard]] const std::vector<std::string>& transports() const { return transports_; }
