@@ -69,6 +69,8 @@ struct LinkTraits {
     bool places_in_order = false;
     /// A write or send that has completed has reached the peer. False on iWARP.
     bool completes_remotely = true;
+    /// The path drops packets of the ports' full size, so the link uses smaller ones.
+    bool degraded = false;
 };
 
 struct Event {
@@ -86,8 +88,13 @@ struct Event {
     LinkId link = 0;
     LinkTraits traits;
     std::string cause;
-    /// Set when trying again cannot help.
+    /// What the user can do about `cause`. It may be empty.
     std::string remedy;
+    /// With `connect_failed`: trying again cannot help.
+    bool final = false;
+    /// With `connect_failed`: the peer's process exists and its port answers, but the process does not. It
+    /// is slow or stopped, not lost.
+    bool peer_answers = false;
 };
 
 enum class WorkStatus : std::uint8_t {

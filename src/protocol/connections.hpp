@@ -236,7 +236,7 @@ private:
         if (s.state != State::alive || !s.links.empty()) {
             return;
         }
-        if (!event.remedy.empty() || !core_.capabilities.reconnects) {
+        if (event.final || !core_.capabilities.reconnects) {
             give_up(s, event.route, event.cause, event.remedy.empty() ? check_the_path : event.remedy);
             return;
         }

@@ -90,7 +90,8 @@ void UcxFabric::connect(PeerId peer, Bytes address, Route /*route*/) {
             reports_.announce({.kind = Event::Kind::connect_failed,
                                .peer = peer,
                                .cause = "the link has ended, and the UCX fabric cannot replace it",
-                               .remedy = unreachable_remedy});
+                               .remedy = unreachable_remedy,
+                               .final = true});
         }
         return;
     }

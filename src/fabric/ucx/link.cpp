@@ -114,6 +114,7 @@ void Link::report_failure() {
         event.kind = Event::Kind::connect_failed;
         event.link = 0;
         event.remedy = unreachable_remedy;
+        event.final = true;
     }
     board_.reports.announce(std::move(event));
 }

@@ -7,5 +7,5 @@ target_link_libraries(ibring_verbs_logic PUBLIC ibring_config)
 
 add_library(ibring_verbs STATIC
   connect/cm_connector.cpp queues/completions.cpp connect/connector.cpp discovery/device_queries.cpp fabric.cpp handles.cpp connect/handover.cpp
-  queues/hardware.cpp queues/registrar.cpp connect/service.cpp discovery/survey.cpp discovery/system.cpp connect/ud_connector.cpp connect/ud_socket.cpp)
+  queues/hardware.cpp queues/registrar.cpp connect/service.cpp discovery/survey.cpp discovery/system.cpp connect/ud_connector.cpp connect/ud_socket.cpp wakeup.cpp)
 target_link_libraries(ibring_verbs PUBLIC ibring_verbs_logic PkgConfig::verbs PRIVATE ibring_topology)

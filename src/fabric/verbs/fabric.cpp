@@ -34,8 +34,9 @@ Capabilities capabilities_of(const Hardware& hardware) {
 } // namespace
 
 VerbsFabric::VerbsFabric(const Discovery& discovery, const Settings& settings, Log log, PeerId self)
-    : log_(std::move(log)), hardware_(discovery, settings), registrar_(hardware_),
-      address_(describe(discovery, host_identity())), capabilities_(capabilities_of(hardware_)) {
+    : log_(std::move(log)), hardware_(discovery, settings), wakeup_(hardware_, handover_),
+      registrar_(hardware_), address_(describe(discovery, host_identity())),
+      capabilities_(capabilities_of(hardware_)) {
     if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) {
         log_.warn(Error("",
                         "another library has already registered memory, so on this kernel fork() or system() "

@@ -4,6 +4,7 @@
 #include "fabric/verbs/connect/handover.hpp"
 #include "fabric/verbs/discovery/discovery.hpp"
 #include "fabric/verbs/queues/registrar.hpp"
+#include "fabric/verbs/wakeup.hpp"
 
 #include <unordered_map>
 
@@ -37,6 +38,9 @@ public:
     void confirm(PeerId peer, std::uint64_t name);
     std::optional<Event> next_event();
     [[nodiscard]] bool has_events() const { return handover_.has_news(); }
+    [[nodiscard]] int wake_descriptor() const { return wakeup_.descriptor(); }
+    /// Makes `wake_descriptor` readable at the next completion or event. Poll once more before sleeping.
+    void arm() { wakeup_.arm(); }
     Link& link(LinkId id) { return *links_.at(id); }
     void close(LinkId id);
 
@@ -124,6 +128,7 @@ private:
     Log log_;
     Hardware hardware_;
     Handover handover_;
+    Wakeup wakeup_;
     VerbsRegistrar registrar_;
     Address address_;
     Capabilities capabilities_;

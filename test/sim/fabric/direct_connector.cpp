@@ -43,7 +43,8 @@ private:
                               0,
                               {},
                               "the peer is gone",
-                              "find out why it ended"});
+                              "find out why it ended",
+                              true});
             } else if (end.far_node.last_poll >= asked) {
                 end.open();
             } else {

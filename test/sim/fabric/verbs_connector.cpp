@@ -107,10 +107,17 @@ private:
     void announce(LinkId link) override { ends_.extract(link).mapped()->open(); }
     void abandon(LinkId link) override { ends_.extract(link).mapped()->state = QueuePair::State::closed; }
 
-    void report_failure(const Attempt& attempt, const std::string& cause,
-                        const std::string& remedy) override {
-        network_.trace("rank {} cannot connect to rank {}: {}", node_.id, attempt.peer, cause);
-        node_.report({Event::Kind::connect_failed, attempt.peer, attempt.route, 0, {}, cause, remedy});
+    void report_failure(const Attempt& attempt, const verbs::Failure& failure) override {
+        network_.trace("rank {} cannot connect to rank {}: {}", node_.id, attempt.peer, failure.cause);
+        node_.report({Event::Kind::connect_failed,
+                      attempt.peer,
+                      attempt.route,
+                      0,
+                      {},
+                      failure.cause,
+                      failure.remedy,
+                      failure.final,
+                      failure.peer_answers});
     }
 
     Time now() override { return network_.clock.now(); }

@@ -2,6 +2,7 @@
 #include "ends.hpp"
 
 #include <gmock/gmock.h>
+#include <poll.h>
 #include <sys/resource.h>
 
 #include <cstring>
@@ -108,6 +109,33 @@ TEST_P(OnEachBed, EveryOperationMovesItsBytes) {
     expect_every_operation(linked);
 }
 
+TEST_P(OnEachBed, AnArmedFabricWakesForAnEventOrACompletion) {
+    Rank a(1, settings);
+    Rank b(2, settings);
+    const auto wakes = [&](int milliseconds) {
+        pollfd watched{b.fabric.wake_descriptor(), POLLIN, 0};
+        return poll(&watched, 1, milliseconds) == 1;
+    };
+    b.fabric.arm();
+    EXPECT_FALSE(wakes(0));
+    a.connect(b);
+    EXPECT_TRUE(wakes(8000));
+    b.fabric.arm();
+    EXPECT_TRUE(wakes(0)) << "the event has not been taken";
+
+    Linked linked(a, b);
+    for (WorkId work = 5; work < 8; ++work) {
+        while (b.fabric.next_event()) {
+        }
+        b.post_receive(linked.at_b, b.buffer(0, 100), work);
+        b.fabric.arm();
+        EXPECT_FALSE(wakes(0));
+        a.fabric.send(a.fabric.link(linked.at_a.link), a.buffer(0, 10), {4, false});
+        EXPECT_TRUE(wakes(8000));
+        EXPECT_EQ(b.completion(work).length, 10U);
+    }
+}
+
 TEST_P(OnEachBed, ARankLinksToItself) {
     Rank a(1, settings);
     a.connect(a);
@@ -171,7 +199,7 @@ TEST_P(OnEachBed, AnotherWireVersionIsRefusedForGood) {
     a.connect(b);
     const Event refusal = a.event(Kind::connect_failed);
     EXPECT_THAT(refusal.cause, HasSubstr("wire version"));
-    EXPECT_NE(refusal.remedy, "");
+    EXPECT_TRUE(refusal.final);
 }
 
 TEST_P(OnEachBed, AWrongKeyFailsTheRead) {
@@ -213,7 +241,7 @@ TEST_P(OnEachBed, APortThatComesBackConnectsAgain) {
             rank->fabric.close(link);
         }
         a.connect(b);
-        EXPECT_EQ(a.event(Kind::connect_failed).remedy, "");
+        EXPECT_FALSE(a.event(Kind::connect_failed).final);
         set_interface(GetParam().interface, true);
         a.event(Kind::rail_up);
         b.event(Kind::rail_up);
@@ -265,7 +293,7 @@ TEST(Verbs, ASilentPeerFailsTheAttempt) {
     a.fabric.connect(2, gone, {});
     const Event failure = a.event(Kind::connect_failed);
     EXPECT_THAT(failure.cause, HasSubstr("did not answer"));
-    EXPECT_EQ(failure.remedy, "");
+    EXPECT_FALSE(failure.final);
 }
 
 TEST(Verbs, TheUdQueuePairIsRevivedAfterAnError) {

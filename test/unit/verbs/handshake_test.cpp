@@ -70,9 +70,8 @@ private:
         announced.push_back(link);
     }
     void abandon(LinkId link) override { EXPECT_EQ(pending.erase(link), 1U); }
-    void report_failure(const Attempt& /*attempt*/, const std::string& cause,
-                        const std::string& remedy) override {
-        failures.push_back(cause + "; " + remedy);
+    void report_failure(const Attempt& /*attempt*/, const Failure& failure) override {
+        failures.push_back(failure.cause + "; " + failure.remedy);
     }
     Time now() override { return network_.now; }
 

@@ -98,13 +98,15 @@ void Connector::abandon(LinkId link) {
     }
 }
 
-void Connector::report_failure(const Attempt& attempt, const std::string& cause, const std::string& remedy) {
+void Connector::report_failure(const Attempt& attempt, const Failure& failure) {
     services_.handover.notify({.event = {.kind = Event::Kind::connect_failed,
                                          .peer = attempt.peer,
                                          .route = attempt.route,
-                                         .cause = fmt::format("{} (connecting to {})", cause,
+                                         .cause = fmt::format("{} (connecting to {})", failure.cause,
                                                               destination(port_of(attempt), attempt.path)),
-                                         .remedy = remedy}});
+                                         .remedy = failure.remedy,
+                                         .final = failure.final,
+                                         .peer_answers = failure.peer_answers}});
 }
 
 void Connector::note_failure(const Attempt& attempt, const std::string& cause) {

@@ -41,7 +41,7 @@ protected:
     void join(const Attempt& attempt, const End& other) override;
     void announce(LinkId link) override;
     void abandon(LinkId link) override;
-    void report_failure(const Attempt& attempt, const std::string& cause, const std::string& remedy) override;
+    void report_failure(const Attempt& attempt, const Failure& failure) override;
     void note_failure(const Attempt& attempt, const std::string& cause) override;
     Time now() override;
 

@@ -5,10 +5,39 @@
 #include <utility>
 
 namespace ibring::verbs {
+namespace {
 
-Handover::Handover() : wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-    if (wake_.get() < 0) {
+int make_signal() {
+    const int descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (descriptor < 0) {
         throw resource_error("", "make an event descriptor", errno);
+    }
+    return descriptor;
+}
+
+void clear_signal(const OwnedDescriptor& signal) {
+    eventfd_t ignored = 0;
+    eventfd_read(signal.get(), &ignored);
+}
+
+} // namespace
+
+Handover::Handover() : news_signal_(make_signal()), order_signal_(make_signal()) {}
+
+// This and `arm` each set their own flag and then read the other's, so at least one of them sees both.
+void Handover::raise() {
+    news_ = true;
+    const bool was_armed = armed_.exchange(false);
+    if (was_armed) {
+        eventfd_write(news_signal_.get(), 1);
+    }
+}
+
+void Handover::arm() {
+    clear_signal(news_signal_);
+    armed_ = true;
+    if (news_) {
+        raise();
     }
 }
 
@@ -22,7 +51,7 @@ void Handover::order(Order order) {
                                         : orders_.push_back(std::move(order));
     }
     if (first) {
-        eventfd_write(wake_.get(), 1);
+        eventfd_write(order_signal_.get(), 1);
     }
 }
 
@@ -34,8 +63,7 @@ std::optional<Order> Handover::take_order() {
         orders_.pop_front();
     }
     if (orders_.empty()) {
-        eventfd_t ignored = 0;
-        eventfd_read(wake_.get(), &ignored);
+        clear_signal(order_signal_);
     }
     return order;
 }

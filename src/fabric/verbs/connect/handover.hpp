@@ -37,7 +37,10 @@ public:
     void order(Order order);
     [[nodiscard]] bool has_news() const { return news_.load(std::memory_order_relaxed); }
     /// For news that the protocol's side has for itself.
-    void raise() { news_.store(true, std::memory_order_relaxed); }
+    void raise();
+    /// Makes `news_descriptor` readable as soon as there is news, and not before.
+    void arm();
+    [[nodiscard]] int news_descriptor() const { return news_signal_.get(); }
     /// Lowers the flag.
     std::vector<Notice> take_notices();
     /// Waits for `note_last_receive`, and forgets it. False if it did not come in time.
@@ -45,14 +48,16 @@ public:
 
     // The service thread's side.
     /// Readable when there may be orders.
-    [[nodiscard]] int descriptor() const { return wake_.get(); }
+    [[nodiscard]] int descriptor() const { return order_signal_.get(); }
     std::optional<Order> take_order();
     void notify(Notice notice);
     void note_last_receive(LinkId link);
 
 private:
     std::atomic<bool> news_ = false;
-    OwnedDescriptor wake_;
+    std::atomic<bool> armed_ = false;
+    OwnedDescriptor news_signal_;
+    OwnedDescriptor order_signal_;
     std::mutex mutex_;
     std::deque<Order> orders_;
     std::vector<Notice> notices_;

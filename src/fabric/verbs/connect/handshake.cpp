@@ -69,7 +69,7 @@ void Handshakes::request(const Waiting& wish) {
         }
     }
     slot.wanted = false;
-    driver_.report_failure(slot.attempt, fault.cause(), fault.remedy());
+    driver_.report_failure(slot.attempt, {fault.cause(), fault.remedy(), !fault.remedy().empty()});
 }
 
 void Handshakes::receive(const Message& message, const Path& way_back) {
@@ -280,7 +280,7 @@ void Handshakes::give_up(Slot& slot, const std::string& cause, const std::string
     slot.failures += slot.state == State::requesting ? 1 : 0;
     drop(slot);
     if (std::exchange(slot.wanted, false)) {
-        driver_.report_failure(slot.attempt, cause, remedy);
+        driver_.report_failure(slot.attempt, {cause, remedy, !remedy.empty()});
     } else if (was_accepting) {
         driver_.note_failure(slot.attempt, cause);
     }

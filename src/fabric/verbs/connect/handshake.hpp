@@ -30,6 +30,14 @@ struct End {
     Terms terms;
 };
 
+/// Why an attempt led to nothing. The members are Event's.
+struct Failure {
+    std::string cause;
+    std::string remedy;
+    bool final = false;
+    bool peer_answers = false;
+};
+
 /// What the handshake needs done. The first four may throw Error, which ends the attempt; its remedy is
 /// empty if another may succeed. None of them calls back.
 class HandshakeDriver {
@@ -50,8 +58,7 @@ public:
     /// The link, joined or not, will not be announced.
     virtual void abandon(LinkId link) = 0;
     /// Answers a `connect` that led to nothing.
-    virtual void report_failure(const Attempt& attempt, const std::string& cause,
-                                const std::string& remedy) = 0;
+    virtual void report_failure(const Attempt& attempt, const Failure& failure) = 0;
     /// For the log: an attempt of the peer's, which nobody here awaits, led to nothing.
     virtual void note_failure(const Attempt& /*attempt*/, const std::string& /*cause*/) {}
     virtual Time now() = 0;

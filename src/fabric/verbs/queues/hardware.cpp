@@ -81,9 +81,12 @@ LocalPort::LocalPort(Adapter& owner, Port facts, const Settings& settings, bool 
     const std::size_t spare = shared_receives ? 0 : spare_completions;
     const std::uint32_t size = at_most(settings.cq_size + spare, adapter.capabilities.max_cq_size);
     completion_capacity = static_cast<std::uint32_t>(size - std::min<std::size_t>(spare, size));
+    wakeups = created<CompletionChannel>(ibv_create_comp_channel(adapter.context.get()), port.name,
+                                         "make a completion channel");
+    make_nonblocking(wakeups->fd);
     completions = created<CompletionQueue>(
         ibv_create_cq(adapter.context.get(), static_cast<int>(std::max(size, adapter.least_cq_size)), nullptr,
-                      nullptr, 0),
+                      wakeups.get(), 0),
         port.name, "make a completion queue");
     if (shared_receives) {
         if (settings.receive_buffers_max > adapter.capabilities.max_srq_depth) {

@@ -48,6 +48,7 @@ public:
 
     Adapter& adapter;
     const Port port;
+    CompletionChannel wakeups; ///< Readable after a completion, if `completions` was armed.
     CompletionQueue completions;
     SharedQueue receives; ///< Null when each link has its own.
     std::uint32_t completion_capacity;
