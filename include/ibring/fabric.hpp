@@ -28,6 +28,17 @@ using WorkId = std::uint64_t;
 using Bytes = std::span<const std::byte>;
 using Time = std::chrono::nanoseconds;
 
+/// A received datagram starts with this many bytes of the network's own, which its length includes.
+inline constexpr std::uint32_t datagram_prefix = 40;
+
+/// Datagrams need no link. They may be lost, and one that finds no receive posted is.
+struct DatagramTraits {
+    std::uint32_t size = 0; ///< The longest, without the prefix; 0 if the fabric has none.
+    std::uint32_t max_inline = 0;
+    std::uint32_t send_depth = 0;    ///< For each rail.
+    std::uint32_t receive_depth = 0; ///< For each rail.
+};
+
 struct Capabilities {
     std::size_t rails = 1;
     std::size_t key_size = 0;
@@ -44,6 +55,9 @@ struct Capabilities {
     bool pins_pages = true;
     /// What the local target of a read needs.
     Access read_sink_access = Access::local_write;
+    DatagramTraits datagrams;
+    /// Links that may exist at once, on all rails together, counting those that are being opened.
+    std::size_t max_links = SIZE_MAX;
 };
 
 /// A pair of ports that can be linked. A peer has at most one link on each.
@@ -51,6 +65,8 @@ struct Route {
     Rail local = 0;
     Rail remote = 0;
     std::uint32_t megabits = 1; ///< The slower port's speed.
+    /// Worth trying only once another route from or to one of its ports has failed, as when cables cross.
+    bool spare = false;
 };
 
 /// What the two ends agreed on.
@@ -81,6 +97,7 @@ struct Event {
         rail_down,      ///< Only `route.local` and `cause` are set.
         rail_up,        ///< Only `route.local` is set.
         memory_wanted,  ///< The kernel refused to pin a link's queues. The attempt is worth repeating.
+        link_wanted,    ///< A link could not be made until another is closed.
     };
     Kind kind = Kind::connected;
     PeerId peer = 0;

@@ -142,6 +142,8 @@ private:
         case Event::Kind::memory_wanted:
             core_.memory.evict_cache();
             break;
+        case Event::Kind::link_wanted:
+            break;
         case Event::Kind::rail_up:
             core_.rails[event.route.local]->down = false;
             break;
