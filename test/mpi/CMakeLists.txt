@@ -4,7 +4,7 @@ ibring_mpi_program(ibring-mpi-test
   scenarios/container.cpp scenarios/dynamic.cpp scenarios/floods.cpp scenarios/messages.cpp
   scenarios/one_sided.cpp scenarios/outages.cpp scenarios/paths.cpp scenarios/threads.cpp)
 
-set(one_host ucx rxe siw)
+set(one_host model ucx rxe siw)
 
 include(cases/traffic.cmake)
 include(cases/features.cmake)

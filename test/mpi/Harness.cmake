@@ -6,12 +6,13 @@ set(mpi_test_dir ${CMAKE_CURRENT_LIST_DIR})
 set(mpi_test_bin ${PROJECT_BINARY_DIR}/test/bin)
 
 add_custom_target(mpi-tests)
+add_dependencies(mpi-tests ibring-model)
 
 add_library(mpi_test_support STATIC
   support/counters.cpp support/harness.cpp support/main.cpp support/pattern.cpp support/stream.cpp)
 # In an object of its own, so that a program can bring another main.
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-target_include_directories(mpi_test_support PUBLIC ${mpi_test_dir} ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(mpi_test_support PUBLIC ${mpi_test_dir} ${mpi_test_dir}/.. ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(mpi_test_support
   PUBLIC OMPI_SKIP_MPICXX
   PRIVATE IBRING_PLUGIN="${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/mca_btl_ibring.so")
@@ -40,7 +41,7 @@ ibring_guest_fixture(guest --siw)
 ibring_guest_fixture(two-hosts --rails 2 --mtu 1500,9000 --decoy --memory 2048)
 
 # ibring_mpi_test(NAME BEDS bed... RUN scenario... [options]) adds the test BED.NAME, labelled BED, for each
-# of the beds ucx, rxe, siw and hosts.
+# of the beds model, ucx, rxe, siw and hosts.
 #
 # The job:
 #   PROGRAM target          ibring-mpi-test unless given
@@ -52,9 +53,13 @@ ibring_guest_fixture(two-hosts --rails 2 --mtu 1500,9000 --decoy --memory 2048)
 #   COMMAND word...         instead of mpirun and a program
 #   REPEAT n, TIMEOUT s     runs (1), and the limit for each (120)
 #   CORE                    adds the label "core", the selection for a short run
+#   ALONE                   no other test runs meanwhile, as always in guests
+#   MEMLOCK kib             runs as an ordinary user under this locked-memory limit; not on ucx
+# On the model; other beds ignore these:
+#   HOSTS n                 the ranks are dealt in blocks to the apparent hosts node0, node1 and so on
+#   PORTS statement...      the adapters and their quirks, as docs/model.md describes
 # In guests only:
 #   BEFORE, AFTER script    shell commands for every host; AFTER runs whatever happened
-#   MEMLOCK kib             runs as an ordinary user under this locked-memory limit
 #
 # The job must succeed, and finish each scenario. Each rank's counters must name the bed's fabric and
 # show nothing left registered. Any ibring message that no pattern expects is a fault. Besides:
@@ -70,14 +75,14 @@ ibring_guest_fixture(two-hosts --rails 2 --mtu 1500,9000 --decoy --memory 2048)
 #   ANY_STATUS              mpirun's status means nothing, as when a rank is killed on purpose
 function(ibring_mpi_test name)
   set(flags FAILS MAY_FAIL ANY_STATUS)
-  set(values RANKS REPORTS REPEAT TIMEOUT BEFORE AFTER MEMLOCK)
-  set(lists SET LAST_RANK_SET MCA MPIRUN EXPECT SAYS SAYS_ONCE MAY_SAY NEVER_SAYS)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "CORE;${flags}" "PROGRAM;${values}" "BEDS;RUN;COMMAND;${lists}")
+  set(values RANKS REPORTS REPEAT TIMEOUT BEFORE AFTER MEMLOCK HOSTS)
+  set(lists PORTS SET LAST_RANK_SET MCA MPIRUN EXPECT SAYS SAYS_ONCE MAY_SAY NEVER_SAYS)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "CORE;ALONE;${flags}" "PROGRAM;${values}" "BEDS;RUN;COMMAND;${lists}")
   if(arg_UNPARSED_ARGUMENTS OR NOT arg_BEDS)
     message(FATAL_ERROR "ibring_mpi_test(${name}) needs BEDS, and no stray word: ${arg_UNPARSED_ARGUMENTS}")
   endif()
 
-  set(options --launcher=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/ibring-run)
+  set(options --launcher=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/ibring-run --model=$<TARGET_FILE:ibring-model>)
   foreach(keyword IN LISTS flags values lists)
     string(TOLOWER --${keyword} option)
     string(REPLACE _ - option ${option})
@@ -109,8 +114,10 @@ function(ibring_mpi_test name)
   foreach(bed IN LISTS arg_BEDS)
     add_test(NAME ${bed}.${name} COMMAND ${Python3_EXECUTABLE} -B ${mpi_test_dir}/driver.py
       --bed=${bed} --state=${PROJECT_BINARY_DIR}/test/${fixture_${bed}} ${options})
-    # Ranks spin, so a job needs the cores to itself; and some cases reconfigure their guest.
-    set_tests_properties(${bed}.${name} PROPERTIES
-      LABELS "${bed};${core}" FIXTURES_REQUIRED "${fixture_${bed}}" RUN_SERIAL ON)
+    set_tests_properties(${bed}.${name} PROPERTIES LABELS "${bed};${core}" FIXTURES_REQUIRED "${fixture_${bed}}")
+    # An emulated job needs the cores to itself, and some cases reconfigure their guest.
+    if(arg_ALONE OR fixture_${bed})
+      set_tests_properties(${bed}.${name} PROPERTIES RUN_SERIAL ON)
+    endif()
   endforeach()
 endfunction()

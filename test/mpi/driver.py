@@ -8,10 +8,11 @@ override --timeout and --repeat.
 import argparse
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from verdict import Outcome, faults
@@ -32,6 +33,7 @@ class Bed:
 
 # The scenarios aim at the built-in thresholds, so the beds undo what the device table changes of those.
 BEDS = {
+    "model": Bed("verbs", []),
     "ucx": Bed("ucx", ["fabric=ucx", "burst_limit=16k"]),
     "rxe": Bed("verbs", ["if_include=rxe0", "chunk_size=512k"], "guest"),
     "siw": Bed("verbs", ["if_include=siw0"], "guest"),
@@ -58,6 +60,8 @@ def parse_options() -> argparse.Namespace:
     add("--bed", choices=BEDS, required=True)
     add("--state", help="the running guests' directory")
     add("--launcher", required=True)
+    add("--model", help="the modelled adapter's launcher")
+    add("--hosts", type=int, default=0)
     add("--ranks", type=int, default=2)
     add("--reports", type=int)
     add("--repeat", type=int, default=1)
@@ -65,7 +69,7 @@ def parse_options() -> argparse.Namespace:
     add("--memlock", type=int)
     for name in "before", "after":
         add(f"--{name}")
-    for name in "set", "last-rank-set", "mca", "mpirun", "expect":
+    for name in "set", "last-rank-set", "mca", "mpirun", "expect", "ports":
         add(f"--{name}", action="append", default=[])
     for name in "says", "says-once", "may-say", "never-says":
         add(f"--{name}", action="append", default=[])
@@ -85,8 +89,8 @@ def mca_parameters(options: argparse.Namespace, bed: Bed) -> dict[str, str]:
     # Open MPI's other network components would only slow each start.
     words += ["mtl=^ofi,psm,psm2", "osc=rdma"]
     words.append("opal_signal=4,6,7,8,11")  # A backtrace for SIGILL too.
-    cpus = GUEST_CPUS if bed.script else len(os.sched_getaffinity(0))
-    if max(options.ranks, options.reports) > cpus:
+    # Jobs on this machine run side by side.
+    if not bed.script or max(options.ranks, options.reports) > GUEST_CPUS:
         words.append("mpi_yield_when_idle=1")
     words += [f"btl_ibring_{word}" for word in ["stats=1", *bed.settings, *options.set]]
     pairs = dict(word.split("=", 1) for word in words + options.mca)
@@ -101,18 +105,25 @@ def job_command(options: argparse.Namespace, bed: Bed) -> list[str]:
     for name, value in mca_parameters(options, bed).items():
         command += ["--mca", name, value]
     if bed.hosts:
-        command += ["-H", ",".join(f"{host}:{options.ranks // 2}" for host in bed.hosts)]
+        share, extra = divmod(options.ranks, len(bed.hosts))
+        slots = [f"{host}:{share + (index < extra)}" for index, host in enumerate(bed.hosts)]
+        command += ["-H", ",".join(slots)]
     if options.last_rank_set:
         variables = [f"OMPI_MCA_btl_ibring_{word}" for word in options.last_rank_set]
         command += ["-n", str(options.ranks - 1), *program, ":", "-n", "1", "env", *variables]
     else:
         command += ["-n", str(options.ranks)]
     command += program
-    if options.memlock is not None:
+    if options.memlock is not None and bed.script:
         user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
         limit = ["prlimit", f"--memlock={options.memlock * 1024}"]
         command = [*limit, *user, "env", "HOME=/dev/shm", *command]
     return command
+
+
+def on_model(options: argparse.Namespace) -> list[str]:
+    command = [options.model, *(f"--port={statement}" for statement in options.ports)]
+    return command + ([] if options.memlock is None else [f"--memlock={options.memlock}"])
 
 
 def in_guest(options: argparse.Namespace, bed: Bed, host: str = "") -> list[str]:
@@ -127,7 +138,9 @@ def on_every_host(options: argparse.Namespace, bed: Bed, script: str | None) -> 
 
 def run_job(options: argparse.Namespace, bed: Bed) -> Outcome:
     command = job_command(options, bed)
-    print("+", *command, flush=True)
+    if options.bed == "model":
+        command = on_model(options) + command
+    print("+", shlex.join(command), flush=True)
     environment = {**ENVIRONMENT, **os.environ}
     if bed.script:
         command = in_guest(options, bed) + command
@@ -163,8 +176,12 @@ def shortened(text: str) -> str:
 def main() -> int:
     options = parse_options()
     bed = BEDS[options.bed]
-    if not bed.script and any((options.before, options.after, options.memlock)):
-        sys.exit("driver: only a guest can be reconfigured or run a job as another user")
+    if not bed.script and (options.before or options.after):
+        sys.exit("driver: only a guest can be reconfigured")
+    if options.bed == "ucx" and options.memlock:
+        sys.exit("driver: MEMLOCK needs the model or a guest")
+    if options.bed == "model":
+        bed = replace(bed, hosts=tuple(f"node{index}" for index in range(options.hosts)))
     repeat = int(os.environ.get("IBRING_TEST_REPEAT", options.repeat))
     try:
         on_every_host(options, bed, options.before)

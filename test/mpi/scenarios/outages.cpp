@@ -1,4 +1,6 @@
-// Links that go down under a running job. The argument is the rail, whose interface is railN.
+// Links that go down under a running job. The argument is the rail, whose interface is railN, or
+// whose modelled device is modelN.
+#include "model/control.hpp"
 #include "support/counters.hpp"
 #include "support/harness.hpp"
 #include "support/stream.hpp"
@@ -18,6 +20,10 @@ namespace {
 /// Rank 0 alone works the switch.
 void set_link(bool up) {
     if (rank() != 0) {
+        return;
+    }
+    if (model::is_present()) {
+        model::change(fmt::format("node0/model{} {}", argument(), up ? "up" : "down"));
         return;
     }
     if (std::getenv("IBRING_TEST_GUEST") == nullptr) {

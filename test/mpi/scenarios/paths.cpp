@@ -1,5 +1,4 @@
 // Which way the bytes went, and at what cost, as MPI_T tells it.
-#include "ibring/settings.hpp"
 #include "support/counters.hpp"
 #include "support/harness.hpp"
 #include "support/stream.hpp"
@@ -117,11 +116,10 @@ SCENARIO(acknowledgements_are_not_held) {
 }
 
 SCENARIO(fresh_buffer) {
-    const ibring::Settings defaults;
     warm_up();
     const Buffer buffer(8 * mib, 1);
     const auto cost = cost_of(buffer, 1);
-    CHECK_THAT(cost.pipeline_chunks, >=, buffer.size() / defaults.chunk_size);
+    CHECK_THAT(cost.pipeline_chunks, >=, buffer.size() / mib);
     CHECK_THAT(cost.registrations, >=, cost.pipeline_chunks);
     CHECK_THAT(cost.copied_chunks, ==, 0);
     CHECK_THAT(cost.gets, ==, leads() ? 0 : 1);
