@@ -6,6 +6,7 @@
 #include "mca/modex.hpp"
 #include "mca/refusal.hpp"
 #include "mca/selection.hpp"
+#include "mca/series.hpp"
 #include "mca/variables.hpp"
 
 #include <fmt/format.h>
@@ -71,6 +72,7 @@ Job describe_job(bool threaded) {
     return {.self = peer_id(opal_proc_local_get()->proc_name),
             .ranks_on_host = static_cast<std::size_t>(opal_process_info.num_local_peers) + 1,
             .first_on_host = opal_process_info.my_local_rank == 0,
+            .alone = series::job_size() == 1,
             .threaded = threaded || opal_using_threads(),
             .named = asked_for_by_name(),
             .reporter = Reporter::of_this_process(),

@@ -13,6 +13,7 @@ struct Job {
     PeerId self = 0;
     std::size_t ranks_on_host = 1;
     bool first_on_host = true;
+    bool alone = false;    ///< The job has no other rank, so notes on how it would reach them are noise.
     bool threaded = false; ///< MPI_THREAD_MULTIPLE
     bool named = false;    ///< The btl parameter lists ibring, so another BTL is no substitute.
     Reporter reporter;

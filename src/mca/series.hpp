@@ -15,6 +15,9 @@ namespace ibring::mca::series {
 bool put_value(const std::string& value);
 std::optional<std::string> get_value(PeerId peer);
 
+/// The ranks in this job, or 0 if the runtime does not say.
+std::size_t job_size();
+
 /// Asks the runtime to end every process of the job.
 void abort_job();
 

@@ -11,7 +11,7 @@ void* allocate(mca_mpool_base_module_t* pool, std::size_t size, std::size_t alig
     return module.guarded([&]() -> void* {
         try {
             const auto lock = module.lock();
-            return module.memory().allocate_for_user(size, alignment);
+            return module.memory().user_heap().allocate(size, alignment);
         } catch (const Error& error) {
             module.job.reporter.error(error);
             return nullptr;
@@ -23,7 +23,7 @@ void release(mca_mpool_base_module_t* pool, void* base) noexcept {
     Module& module = static_cast<UserMemory*>(pool)->module;
     module.guarded([&] {
         const auto lock = module.lock();
-        module.memory().free_for_user(base);
+        module.memory().user_heap().free(base);
     });
 }
 

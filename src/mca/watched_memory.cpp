@@ -35,19 +35,32 @@ std::size_t pin_limit(const Job& job, bool pins_pages) {
     return pins_pages ? default_pin_limit(job.ranks_on_host) : share_of_host_memory(job.ranks_on_host);
 }
 
+void explain(const Job& job, const WatchStatus& status) {
+    if (job.log.shows(Verbosity::connections)) {
+        job.log.write("registration cache: " + std::string(to_string(status.mode)) + ", since " +
+                      status.reason);
+    }
+    if (!status.remedy.empty() && job.first_in_job() && !job.alone) {
+        job.reporter.note(
+            {"",
+             status.reason +
+                 ", so the registration cache is off, and large messages from reused buffers are slower",
+             status.remedy + "; or set btl_ibring_cache=off, to do without this note"});
+    }
+}
+
 } // namespace
 
 WatchedMemory::WatchedMemory(Registrar& registrar, bool pins_pages, const Job& job)
-    : WatchedMemory(registrar, pin_limit(job, pins_pages), job,
-                    make_page_watch(job.settings, job.log).release()) {}
+    : WatchedMemory(registrar, pin_limit(job, pins_pages), job, choose_page_watch(job.settings)) {}
 
-WatchedMemory::WatchedMemory(Registrar& registrar, std::size_t limit, const Job& job, PageWatch* watch)
-    : PinnedMemory(registrar, job.settings, job.counters, job.log, limit, std::unique_ptr<PageWatch>(watch)),
-      mode_(watch == nullptr                         ? WatchMode::none
-            : job.settings.cache == CacheMode::hooks ? WatchMode::hooks
-                                                     : WatchMode::userfaultfd) {
+WatchedMemory::WatchedMemory(Registrar& registrar, std::size_t limit, const Job& job, WatchChoice choice)
+    : PinnedMemory(registrar, job.settings, job.counters, job.log, limit, std::move(choice.watch),
+                   &std::chrono::steady_clock::now),
+      mode_(choice.status.mode) {
+    explain(job, choice.status);
     if (mode_ == WatchMode::hooks) {
-        install_hook(*watch);
+        install_hook(*watch());
     }
 }
 

@@ -22,7 +22,12 @@ public:
     }
 
     ~Charged() override {
-        budget_.registrar_.deregister(registration);
+        const std::size_t length = AddressRange::of(registration.base, registration.length).pages().size();
+        const std::size_t devices = charge_ / std::max<std::size_t>(length, 1);
+        budget_.timer_.time(budget_.timer_.deregistering, length, devices, [this] {
+            budget_.registrar_.deregister(registration);
+            return 0;
+        });
         budget_.refund(charge_);
         ++budget_.counters_.deregistrations;
     }

@@ -5,6 +5,7 @@
 #include "ibring/registration.hpp"
 #include "memory/pin.hpp"
 #include "memory/pool/anonymous_pages.hpp"
+#include "memory/registration_cost.hpp"
 
 namespace ibring {
 
@@ -13,8 +14,8 @@ class PinBudget {
 public:
     enum class Spender { transport, user };
 
-    PinBudget(Registrar& registrar, Counters& counters, std::size_t limit)
-        : registrar_(registrar), counters_(counters), limit_(limit) {}
+    PinBudget(Registrar& registrar, Counters& counters, RegistrationTimer& timer, std::size_t limit)
+        : registrar_(registrar), counters_(counters), timer_(timer), limit_(limit) {}
     PinBudget(const PinBudget&) = delete;
     PinBudget& operator=(const PinBudget&) = delete;
     ~PinBudget() { counters_.pinned_bytes -= pinned_; }
@@ -40,6 +41,7 @@ private:
 
     Registrar& registrar_;
     Counters& counters_;
+    RegistrationTimer& timer_;
     std::size_t limit_;
     std::size_t pinned_ = 0;
 };

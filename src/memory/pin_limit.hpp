@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace ibring {
@@ -14,7 +15,11 @@ inline constexpr std::string_view raise_pin_limit =
 /// RLIMIT_MEMLOCK in bytes, or nothing if it is unlimited or this process is exempt.
 [[nodiscard]] std::optional<std::size_t> locked_memory_limit();
 
-/// This rank's share of half the host's memory.
+/// The least memory limit of this process's control group and those above it, in either version of cgroups.
+/// Pinned pages count against it and cannot be reclaimed. `process` is a folder like /proc/self.
+[[nodiscard]] std::optional<std::size_t> cgroup_memory_limit(const std::string& process = "/proc/self");
+
+/// This rank's share of half the host's memory, or of half its control group's limit if that is less.
 [[nodiscard]] std::size_t share_of_host_memory(std::size_t ranks_on_host);
 
 /// That share, or the locked-memory limit if it is less.

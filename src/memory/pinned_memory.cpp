@@ -4,25 +4,20 @@
 
 #include <fmt/core.h>
 
-#include <bit>
 #include <cerrno>
 #include <system_error>
 
 namespace ibring {
 
 PinnedMemory::PinnedMemory(Registrar& registrar, const Settings& settings, Counters& counters, Log log,
-                           std::size_t limit, std::unique_ptr<PageWatch> watch)
-    : budget_(registrar, counters, limit), registrar_(registrar), counters_(counters), log_(std::move(log)),
-      ignore_changes_(settings.inject.stale_cache), watch_(std::move(watch)),
-      cache_(counters, settings.cache_bytes != 0 ? settings.cache_bytes : limit / 4 * 3,
-             settings.cache_entries) {}
-
-PinnedMemory::~PinnedMemory() {
-    // The program may still read what it never freed.
-    for (auto& [base, block] : blocks_) {
-        [[maybe_unused]] const std::byte* const left_mapped = block.pages.release();
-    }
-}
+                           std::size_t limit, std::unique_ptr<PageWatch> watch,
+                           RegistrationTimer::Clock clock)
+    : timer_{.clock = clock}, budget_(registrar, counters, timer_, limit), registrar_(registrar),
+      counters_(counters), ignore_changes_(settings.inject.stale_cache), watch_(std::move(watch)),
+      sightings_(settings.cache_entries),
+      cache_(counters, sightings_, settings.cache_bytes != 0 ? settings.cache_bytes : limit / 4 * 3,
+             settings.cache_entries),
+      user_heap_(*this, topology_, std::move(log)) {}
 
 /// `attempt` returns an errno value, or fills in a Registration and any pages that are to end with it.
 template <typename Attempt>
@@ -60,24 +55,57 @@ Pin PinnedMemory::allocate(std::size_t length, Access access, Rail rail) {
         if (registrar_.provides_memory()) {
             return registrar_.allocate(length, access, only(rail), out);
         }
-        pages = map_on_node(length, 1, registrar_.numa_node(rail));
-        return pages ? registrar_.register_memory(pages.get(), length, access, only(rail), out) : ENOMEM;
+        pages = map_pages(length);
+        if (!pages) {
+            return ENOMEM;
+        }
+        topology_.bind(pages.get(), length, registrar_.numa_node(rail));
+        // Pinning would fault them in anyway, and that must not pass for the cost of a registration.
+        for (std::size_t offset = 0; offset < length; offset += page_size()) {
+            pages.get()[offset] = std::byte{};
+        }
+        return register_timed(pages.get(), length, access, only(rail), out);
     });
 }
 
 Pin PinnedMemory::pin(std::byte* base, std::size_t length, Access access) {
-    if (Pin block = find_block(AddressRange::of(base, length))) {
+    if (Pin block = user_heap_.find(AddressRange::of(base, length))) {
         return block;
     }
     return pin_afresh(base, length, access);
 }
 
-Pin PinnedMemory::cached(std::byte* base, std::size_t length, Access access, std::size_t eager_up_to) {
+Sighting PinnedMemory::sight(const std::byte* base, std::size_t length, Access access) {
     const AddressRange range = AddressRange::of(base, length);
-    Pin found = find_block(range);
-    const std::size_t charge = budget_.charge_for(range, all_rails);
+    if (user_heap_.find(range)) {
+        return {Sighting::Kind::cached};
+    }
+    Sighting sighting{Sighting::Kind::uncacheable};
+    if (could_cache(range)) {
+        watch_->note_traffic(length);
+        collect();
+        sighting = sightings_.count(range, [&] { return start_watching(range); });
+        if (cache_.find(range, access)) {
+            sighting.kind = Sighting::Kind::cached;
+        }
+    }
+    return sighting;
+}
+
+Pin PinnedMemory::cached(std::byte* base, std::size_t length, Access access, std::size_t eager_up_to) {
+    const Sighting::Kind kind = sight(base, length, access).kind;
+    if (kind == Sighting::Kind::uncacheable || (kind == Sighting::Kind::fresh && length > eager_up_to)) {
+        ++counters_.cache_misses;
+        return {};
+    }
+    return cached(base, length, access);
+}
+
+Pin PinnedMemory::cached(std::byte* base, std::size_t length, Access access) {
+    const AddressRange range = AddressRange::of(base, length);
+    Pin found = user_heap_.find(range);
     // The watch starts before the registration, so no change can fall between them.
-    const bool watched = !found && length != 0 && cache_.could_hold(charge) && start_watching(range);
+    const bool watched = !found && could_cache(range) && start_watching(range);
     if (watched) {
         found = cache_.find(range, access);
     }
@@ -86,7 +114,8 @@ Pin PinnedMemory::cached(std::byte* base, std::size_t length, Access access, std
         return found;
     }
     ++counters_.cache_misses;
-    if (!watched || (length > eager_up_to && !cache_.seen_before(range)) || !cache_.make_room(charge)) {
+    const std::size_t charge = budget_.charge_for(range, all_rails);
+    if (!watched || !cache_.make_room(charge)) {
         return {};
     }
     Pin made = pin_afresh(base, length, access);
@@ -103,6 +132,7 @@ void PinnedMemory::collect() {
     for (const AddressRange pages : watch_->take_changes()) {
         if (!ignore_changes_) {
             cache_.invalidate(pages);
+            sightings_.pages_changed(pages);
         }
     }
 }
@@ -125,64 +155,33 @@ std::string PinnedMemory::last_refusal() const {
                        format_size(budget_.limit()), format_size(needed));
 }
 
-void* PinnedMemory::allocate_for_user(std::size_t length, std::size_t alignment) {
-    const AddressRange size = AddressRange{0, std::max<std::size_t>(length, 1)}.pages();
-    Block block;
-    block.pin =
-        spend(budget_.charge_for(size, all_rails), Spender::user, [&](Registration& out, AnonymousPages&) {
-            block.pages = map_on_node(size.end, std::bit_ceil(alignment), topology_.local_node());
-            return block.pages
-                       ? registrar_.register_memory(block.pages.get(), size.end, Access::all, all_rails, out)
-                       : ENOMEM;
-        });
-    if (!block.pin) {
-        throw Error("", fmt::format("MPI_Alloc_mem of {} failed, as {}", format_size(length), last_refusal()),
-                    std::string(raise_pin_limit) + ", or leave out mpool_hints=ibring");
-    }
-    std::byte* const base = block.pages.get();
-    blocks_.emplace(base, std::move(block));
-    return base;
-}
-
-void PinnedMemory::free_for_user(void* base) {
-    if (blocks_.erase(static_cast<std::byte*>(base)) == 0) {
-        log_.warn(Error("", fmt::format("{} is not the start of a block from MPI_Alloc_mem", base),
-                        "free each block once, by the address that it was given"));
-    }
-}
-
 Pin PinnedMemory::pin_afresh(std::byte* base, std::size_t length, Access access) {
     return spend(budget_.charge_for(AddressRange::of(base, length), all_rails), Spender::user,
                  [&](Registration& out, AnonymousPages&) {
-                     return registrar_.register_memory(base, length, access, all_rails, out);
+                     return register_timed(base, length, access, all_rails, out);
                  });
 }
 
 bool PinnedMemory::start_watching(AddressRange range) {
-    if (watch_ == nullptr) {
-        return false;
-    }
     const bool watched = watch_->watch(range.pages());
     collect();
     return watched || ignore_changes_;
 }
 
-AnonymousPages PinnedMemory::map_on_node(std::size_t length, std::size_t alignment, int node) {
-    AnonymousPages pages = map_pages(length, alignment);
-    if (pages) {
-        topology_.bind(pages.get(), length, node);
-    }
-    return pages;
+int PinnedMemory::register_timed(std::byte* base, std::size_t length, Access access, RailSet rails,
+                                 Registration& out) {
+    return timer_.time(timer_.registering, length, registrar_.charges_per_page(rails),
+                       [&] { return registrar_.register_memory(base, length, access, rails, out); });
 }
 
-Pin PinnedMemory::find_block(AddressRange range) const {
-    const auto after = blocks_.upper_bound(reinterpret_cast<std::byte*>(range.begin));
-    if (after == blocks_.begin()) {
-        return {};
-    }
-    const auto& [base, block] = *std::prev(after);
-    return AddressRange::of(base, block.pin.registration().length).contains(range) ? block.pin.share()
-                                                                                   : Pin();
+bool PinnedMemory::could_cache(AddressRange range) const {
+    return watch_ != nullptr && range.size() != 0 && cache_.could_hold(budget_.charge_for(range, all_rails));
+}
+
+LinearCost PinnedMemory::on_all_rails(const CostEstimate& estimate) const {
+    const auto devices =
+        static_cast<double>(std::max<std::size_t>(registrar_.charges_per_page(all_rails), 1));
+    return {estimate.cost().fixed_ns * devices, estimate.cost().ns_per_byte * devices};
 }
 
 std::size_t PinnedMemory::charge(std::size_t length, RailSet rails) const {

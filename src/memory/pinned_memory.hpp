@@ -8,10 +8,10 @@
 #include "memory/cache/registration_cache.hpp"
 #include "memory/pin_budget.hpp"
 #include "memory/pin_limit.hpp"
+#include "memory/user_heap.hpp"
 #include "memory/watch/page_watch.hpp"
 #include "topology/topology.hpp"
 
-#include <map>
 #include <memory>
 #include <string>
 
@@ -24,10 +24,11 @@ namespace ibring {
 /// of the budget for `allocate` to grow into.
 class PinnedMemory {
 public:
-    /// `limit` is in bytes. Without a `watch`, nothing is cached.
+    /// `limit` is in bytes. Without a `watch`, nothing is cached. Without a `clock`, the costs of
+    /// registration stay as assumed.
     PinnedMemory(Registrar& registrar, const Settings& settings, Counters& counters, Log log,
-                 std::size_t limit, std::unique_ptr<PageWatch> watch);
-    ~PinnedMemory();
+                 std::size_t limit, std::unique_ptr<PageWatch> watch,
+                 RegistrationTimer::Clock clock = nullptr);
 
     [[nodiscard]] std::size_t limit() const { return budget_.limit(); }
 
@@ -46,10 +47,20 @@ public:
     /// The user's memory, on all rails and never cached. Empty if refused.
     Pin pin(std::byte* base, std::size_t length, Access access);
 
-    /// The user's memory, from the cache. On a miss, a buffer of at most `eager_up_to` bytes, or one seen
-    /// before with the same pages, is registered and cached; any other is only remembered. Empty then, and
-    /// when the buffer cannot be watched, is too large for the cache, or is refused.
+    /// Counts one use of a buffer, and says what is known of it. Call it once for each transfer. It makes no
+    /// system call, except at the use with which a buffer that keeps coming back starts to be watched.
+    Sighting sight(const std::byte* base, std::size_t length, Access access);
+
+    /// The user's memory from the cache, where it is put now if need be. One system call confirms a hit.
+    /// Empty when the buffer cannot be watched, is too large for the cache, or is refused.
+    Pin cached(std::byte* base, std::size_t length, Access access);
+
+    /// Both of these. A fresh buffer of more than `eager_up_to` bytes is left unregistered.
     Pin cached(std::byte* base, std::size_t length, Access access, std::size_t eager_up_to);
+
+    /// What `pin` takes on all rails, and what dropping that pin takes.
+    [[nodiscard]] LinearCost registration_cost() const { return on_all_rails(timer_.registering); }
+    [[nodiscard]] LinearCost deregistration_cost() const { return on_all_rails(timer_.deregistering); }
 
     /// Drops cache entries whose pages have changed. Only a few loads when there are none.
     void collect();
@@ -62,19 +73,14 @@ public:
     /// Why the last registration was refused, with amounts: a clause without a final full stop.
     [[nodiscard]] std::string last_refusal() const;
 
-    /// Registered memory near this process, which serves `pin` and `cached` without a system call.
-    /// Throws Error with the amount needed.
-    void* allocate_for_user(std::size_t length, std::size_t alignment);
-    void free_for_user(void* base);
+    /// Its blocks serve `pin` and `cached` without a system call.
+    [[nodiscard]] UserHeap& user_heap() { return user_heap_; }
+
+protected:
+    [[nodiscard]] PageWatch* watch() const { return watch_.get(); }
 
 private:
     using Spender = PinBudget::Spender;
-
-    /// From `allocate_for_user`.
-    struct Block {
-        AnonymousPages pages;
-        Pin pin;
-    };
 
     /// Kept as numbers, since a pipeline under pressure is refused often and never asks why.
     struct Refusal {
@@ -88,20 +94,22 @@ private:
     Pin spend(std::size_t charge, Spender spender, Attempt attempt);
     Pin pin_afresh(std::byte* base, std::size_t length, Access access);
     bool start_watching(AddressRange range);
-    AnonymousPages map_on_node(std::size_t length, std::size_t alignment, int node);
-    [[nodiscard]] Pin find_block(AddressRange range) const;
+    int register_timed(std::byte* base, std::size_t length, Access access, RailSet rails, Registration& out);
+    [[nodiscard]] bool could_cache(AddressRange range) const;
+    [[nodiscard]] LinearCost on_all_rails(const CostEstimate& estimate) const;
 
-    PinBudget budget_; ///< First, since every pin below refunds it.
+    RegistrationTimer timer_;
+    PinBudget budget_; ///< Before every pin, since each refunds it.
     Registrar& registrar_;
     Counters& counters_;
-    Log log_;
     bool ignore_changes_;
     std::size_t external_ = 0;
     Refusal refusal_;
     Topology topology_;
     std::unique_ptr<PageWatch> watch_;
+    Sightings sightings_;
     RegistrationCache cache_;
-    std::map<std::byte*, Block> blocks_;
+    UserHeap user_heap_;
 };
 
 } // namespace ibring

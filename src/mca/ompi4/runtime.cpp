@@ -31,6 +31,17 @@ std::optional<std::string> get_value(PeerId peer) {
     return result;
 }
 
+std::size_t job_size() {
+    const opal_process_name_t job{opal_proc_local_get()->proc_name.jobid, OPAL_VPID_WILDCARD};
+    opal_value_t* value = nullptr;
+    if (opal_pmix.get(&job, OPAL_PMIX_JOB_SIZE, nullptr, &value) != OPAL_SUCCESS || value == nullptr) {
+        return 0;
+    }
+    const std::size_t size = value->type == OPAL_UINT32 ? value->data.uint32 : 0;
+    OBJ_RELEASE(value);
+    return size;
+}
+
 void abort_job() {
     opal_pmix.abort(EXIT_FAILURE, nullptr, nullptr);
 }

@@ -80,6 +80,10 @@ std::optional<std::string> get_value(PeerId peer) {
                : std::nullopt;
 }
 
+std::size_t job_size() {
+    return opal_process_info.num_procs;
+}
+
 void abort_job() {
     PMIx_Abort(EXIT_FAILURE, "ibring ended the job", nullptr, 0);
 }

@@ -1,9 +1,12 @@
 #include "memory/cache/registration_cache.hpp"
 
+#include <bit>
+
 namespace ibring {
 
 Pin RegistrationCache::find(AddressRange range, Access access) {
-    for (std::size_t held = 0; held < by_access_.size(); ++held) {
+    for (std::uint32_t rest = accesses_used_; rest != 0; rest &= rest - 1) {
+        const auto held = static_cast<std::size_t>(std::countr_zero(rest));
         if (!allows(static_cast<Access>(held), access)) {
             continue;
         }
@@ -13,21 +16,6 @@ Pin RegistrationCache::find(AddressRange range, Access access) {
         }
     }
     return {};
-}
-
-bool RegistrationCache::seen_before(AddressRange range) {
-    if (const auto* const entry = remembered_index_.containing(range)) {
-        remembered_.splice(remembered_.end(), remembered_, *entry);
-        return true;
-    }
-    while (const auto* const smaller = remembered_index_.within(range)) {
-        forget(*smaller);
-    }
-    remembered_index_.insert(range, remembered_.insert(remembered_.end(), Entry{range}));
-    if (remembered_.size() > max_entries_) {
-        forget(remembered_.begin());
-    }
-    return false;
 }
 
 bool RegistrationCache::make_room(std::size_t charge) {
@@ -40,6 +28,7 @@ bool RegistrationCache::make_room(std::size_t charge) {
 void RegistrationCache::insert(Pin pin, Access access, std::size_t charge) {
     const AddressRange range = AddressRange::of(pin.registration().base, pin.registration().length);
     Index& index = index_for(access);
+    accesses_used_ |= 1U << static_cast<unsigned>(access);
     while (const auto* const redundant = index.within(range)) {
         drop(*redundant);
         ++counters_.cache_evictions;
@@ -78,12 +67,10 @@ void RegistrationCache::invalidate(AddressRange pages) {
             ++counters_.cache_invalidations;
         }
     }
-    forget_overlapping(pages);
 }
 
 RegistrationCache::Entries::iterator RegistrationCache::evict(Entries::iterator entry) {
-    // The buffer must earn its place again, or a working set larger than the cache would never be pipelined.
-    forget_overlapping(entry->range);
+    sightings_.evicted(entry->range);
     ++counters_.cache_evictions;
     return drop(entry);
 }
@@ -93,17 +80,6 @@ RegistrationCache::Entries::iterator RegistrationCache::drop(Entries::iterator e
     bytes_ -= entry->charge;
     --counters_.cache_entries;
     return registered_.erase(entry);
-}
-
-void RegistrationCache::forget(Entries::iterator entry) {
-    remembered_index_.erase(entry->range);
-    remembered_.erase(entry);
-}
-
-void RegistrationCache::forget_overlapping(AddressRange range) {
-    while (const auto* const entry = remembered_index_.overlapping(range)) {
-        forget(*entry);
-    }
 }
 
 } // namespace ibring

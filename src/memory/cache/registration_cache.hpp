@@ -1,8 +1,9 @@
-// Registrations kept for reuse, and buffers that may earn one.
+// Registrations kept for reuse.
 #pragma once
 
 #include "ibring/counters.hpp"
 #include "memory/cache/range_set.hpp"
+#include "memory/cache/sightings.hpp"
 #include "memory/pin.hpp"
 
 #include <array>
@@ -14,8 +15,9 @@ namespace ibring {
 /// Dropping an entry drops only that pin, so a transfer that shares it goes on undisturbed.
 class RegistrationCache {
 public:
-    RegistrationCache(Counters& counters, std::size_t max_bytes, std::size_t max_entries)
-        : counters_(counters), max_bytes_(max_bytes), max_entries_(max_entries) {}
+    RegistrationCache(Counters& counters, Sightings& sightings, std::size_t max_bytes,
+                      std::size_t max_entries)
+        : counters_(counters), sightings_(sightings), max_bytes_(max_bytes), max_entries_(max_entries) {}
     RegistrationCache(const RegistrationCache&) = delete;
     RegistrationCache& operator=(const RegistrationCache&) = delete;
     ~RegistrationCache() { counters_.cache_entries -= registered_.size(); }
@@ -26,9 +28,6 @@ public:
 
     /// A registration that contains the range and allows the access, or an empty pin.
     Pin find(AddressRange range, Access access);
-
-    /// Remembers the range, and says whether it was remembered already.
-    bool seen_before(AddressRange range);
 
     /// Evicts until one more entry is within the cache's limits. False if entries in use prevent that.
     bool make_room(std::size_t charge);
@@ -47,7 +46,7 @@ private:
         AddressRange range;
         Access access = Access::local_read;
         std::size_t charge = 0;
-        Pin pin; ///< Empty if the range is only remembered.
+        Pin pin;
     };
     /// Least recently used first.
     using Entries = std::list<Entry>;
@@ -56,17 +55,15 @@ private:
     Index& index_for(Access access) { return by_access_[static_cast<std::size_t>(access)]; }
     Entries::iterator evict(Entries::iterator entry);
     Entries::iterator drop(Entries::iterator entry);
-    void forget(Entries::iterator entry);
-    void forget_overlapping(AddressRange range);
 
     Counters& counters_;
+    Sightings& sightings_;
     std::size_t max_bytes_;
     std::size_t max_entries_;
     std::size_t bytes_ = 0;
     Entries registered_;
     std::array<Index, static_cast<std::size_t>(Access::all) + 1> by_access_;
-    Entries remembered_;
-    Index remembered_index_;
+    std::uint32_t accesses_used_ = 0; ///< A bit for each index that has ever had an entry.
 };
 
 } // namespace ibring

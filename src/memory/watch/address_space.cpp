@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <charconv>
@@ -16,7 +17,7 @@ namespace {
 /// The start of Linux 6.11's `procmap_query`, which older headers lack. The kernel accepts a short one.
 struct Query {
     std::uint64_t size = sizeof(Query);
-    std::uint64_t flags = 0x10; // The covering mapping, or else the next.
+    std::uint64_t flags = 0;
     std::uint64_t address = 0;
     std::uint64_t begin = 0;
     std::uint64_t end = 0;
@@ -57,27 +58,74 @@ Mapping parse(std::string_view line) {
 
 AddressSpace::AddressSpace() : maps_(open("/proc/self/maps", O_RDONLY | O_CLOEXEC)) {}
 
-std::optional<Mapping> AddressSpace::at_or_after(std::uintptr_t address) {
-    if (answers_queries_) {
-        Query query{.address = address};
-        if (ioctl(maps_.get(), query_request, &query) == 0) {
-            return Mapping{{query.begin, query.end},
-                           (query.permissions & shared_permission) == 0 && query.inode == 0 &&
-                               query.major == 0 && query.minor == 0};
+std::optional<Neighbourhood> AddressSpace::around(std::uintptr_t address, const Filter& wanted) {
+    std::optional<Mapping> middle = answers_queries_ ? query(address) : std::nullopt;
+    const std::vector<Mapping> row = answers_queries_ ? std::vector<Mapping>() : read_row(address);
+    const auto at = [&](std::uintptr_t place) -> std::optional<Mapping> {
+        if (answers_queries_) {
+            return query(place);
         }
-        if (errno == ENOENT) {
-            return std::nullopt;
-        }
-        answers_queries_ = false;
+        const auto found = std::ranges::upper_bound(row, place, {},
+                                                    [](const Mapping& mapping) { return mapping.range.end; });
+        return found != row.end() && found->range.begin <= place ? std::optional(*found) : std::nullopt;
+    };
+    if (!answers_queries_) {
+        middle = at(address);
     }
-    std::optional<Mapping> found;
-    scan([&](const Mapping& mapping) {
-        if (mapping.range.end > address) {
-            found = mapping;
+    if (!middle || !middle->anonymous) {
+        return std::nullopt;
+    }
+    Neighbourhood found{middle->range};
+    for (const bool upwards : {false, true}) {
+        for (AddressRange last = middle->range;; last = found.neighbours.back()) {
+            const std::optional<Mapping> next = at(upwards ? last.end : last.begin - 1);
+            if (!next || !next->anonymous || !wanted(next->range)) {
+                break;
+            }
+            found.neighbours.push_back(next->range);
         }
-        return !found;
-    });
+    }
     return found;
+}
+
+void AddressSpace::earn_scanning(std::size_t bytes_moved) {
+    // A line takes about a third of a microsecond, and moving this much takes ten times that.
+    constexpr std::size_t bytes_per_line = 32 * 1024;
+    const auto lines = static_cast<std::int64_t>(std::max<std::size_t>(bytes_moved / bytes_per_line, 1));
+    lines_earned_ = std::min(lines_earned_ + lines, most_lines_saved);
+}
+
+std::optional<Mapping> AddressSpace::query(std::uintptr_t address) {
+    Query answer{.address = address};
+    if (ioctl(maps_.get(), query_request, &answer) != 0) {
+        answers_queries_ = errno == ENOENT;
+        return std::nullopt;
+    }
+    return Mapping{{answer.begin, answer.end},
+                   (answer.permissions & shared_permission) == 0 && answer.inode == 0 && answer.major == 0 &&
+                       answer.minor == 0};
+}
+
+/// The unbroken row of anonymous mappings that holds `address`, if there is one, or else one that does not.
+std::vector<Mapping> AddressSpace::read_row(std::uintptr_t address) {
+    std::vector<Mapping> row;
+    if (lines_earned_ <= 0) {
+        return row;
+    }
+    scan([&](const Mapping& mapping) {
+        --lines_earned_;
+        if (!mapping.anonymous || (!row.empty() && row.back().range.end != mapping.range.begin)) {
+            if (mapping.range.begin > address) {
+                return false;
+            }
+            row.clear();
+        }
+        if (mapping.anonymous) {
+            row.push_back(mapping);
+        }
+        return mapping.anonymous || mapping.range.end <= address;
+    });
+    return row;
 }
 
 void AddressSpace::scan(const std::function<bool(const Mapping&)>& visit) const {

@@ -6,8 +6,7 @@ namespace ibring {
 
 using State = Userfaultfd::State;
 
-KernelWatch::KernelWatch(std::size_t capacity)
-    : PageWatch(WakeUp::open()), capacity_(capacity), kernel_(queue()) {
+KernelWatch::KernelWatch() : PageWatch(WakeUp::open()), kernel_(queue()) {
     if (!address_space_.is_readable()) {
         throw Error("", "/proc/self/maps cannot be read", "mount /proc");
     }
@@ -17,7 +16,7 @@ KernelWatch::~KernelWatch() {
     if (adoptions_ == 0 || kernel_.in_forked_child()) {
         return;
     }
-    // A mapping stays enrolled when it moves or grows, so our own list may be incomplete.
+    // Our own list lacks the neighbours, and mappings that have moved or grown.
     address_space_.scan([this](const Mapping& mapping) {
         if (mapping.anonymous && kernel_.state_of(mapping.range) != State::unknown) {
             kernel_.release(mapping.range);
@@ -27,28 +26,39 @@ KernelWatch::~KernelWatch() {
 }
 
 bool KernelWatch::watch(AddressRange pages) {
+    const SilentCalls::News news = silent_calls_.check();
+    if (news != SilentCalls::News::none) {
+        add_change(AddressRange::everything());
+    }
+    if (news == SilentCalls::News::unsure) {
+        return false;
+    }
     kernel_.await_reader();
     absorb_queue();
     while (pages.begin < pages.end) {
-        const std::optional<Watched> watched = watched_at(pages);
-        if (!watched) {
+        const std::optional<std::uintptr_t> end = watched_up_to(pages);
+        if (!end) {
             return false;
         }
-        by_age_.splice(by_age_.end(), by_age_, *watched);
-        pages.begin = (*watched)->end;
+        pages.begin = *end;
     }
     // The kernel had no unread event when we asked, so the reader has them all.
     kernel_.await_reader();
     return true;
 }
 
-/// The watched mapping that holds the first of these pages, once the kernel has confirmed it.
-std::optional<KernelWatch::Watched> KernelWatch::watched_at(AddressRange pages) {
+void KernelWatch::note_traffic(std::size_t bytes) {
+    address_space_.earn_scanning(bytes);
+    kernel_.await_reader();
+}
+
+/// The end of the watched mapping that holds the first of these pages, once the kernel has confirmed it.
+std::optional<std::uintptr_t> KernelWatch::watched_up_to(AddressRange pages) {
     for (bool adopted = false;; adopted = true) {
-        if (const Watched* const watched = by_address_.containing({pages.begin, pages.begin + 1})) {
-            const State state = kernel_.state_of({pages.begin, std::min(pages.end, (*watched)->end)});
+        if (const AddressRange* const known = adopted_.containing({pages.begin, pages.begin + 1})) {
+            const State state = kernel_.state_of({pages.begin, std::min(pages.end, known->end)});
             if (state != State::unknown) {
-                return state == State::enrolled ? std::optional(*watched) : std::nullopt;
+                return state == State::enrolled ? std::optional(known->end) : std::nullopt;
             }
         }
         if (adopted || !adopt(pages.begin)) {
@@ -61,19 +71,22 @@ bool KernelWatch::adopt(std::uintptr_t address) {
     if (!has_mappings_to_spare()) {
         return false;
     }
-    while (by_age_.size() >= capacity_) {
-        release_within(by_age_.front());
-    }
-    const std::optional<Mapping> mapping = address_space_.at_or_after(address);
-    if (!mapping || mapping->range.begin > address) {
+    const std::optional<Neighbourhood> found = address_space_.around(
+        address, [this](AddressRange other) { return kernel_.state_of(other) != State::enrolled; });
+    if (!found) {
         return false;
     }
     // Whatever was here before may have been replaced without an event.
-    forget(mapping->range);
-    if (!mapping->anonymous || !kernel_.enrol(mapping->range)) {
+    forget(found->mapping);
+    if (!kernel_.enrol(found->mapping)) {
         return false;
     }
-    remember(mapping->range, by_age_.end());
+    adopted_.insert(found->mapping, found->mapping);
+    for (const AddressRange neighbour : found->neighbours) {
+        forget(neighbour);
+        // One that another library watches could not have merged with ours anyway.
+        [[maybe_unused]] const bool enrolled = kernel_.enrol(neighbour);
+    }
     return true;
 }
 
@@ -86,44 +99,21 @@ bool KernelWatch::has_mappings_to_spare() {
     return !crowded_;
 }
 
-/// Releases the whole of each mapping that these pages are now part of.
-void KernelWatch::release_within(AddressRange pages) {
-    forget(pages);
-    while (pages.begin < pages.end) {
-        const std::optional<Mapping> mapping = address_space_.at_or_after(pages.begin);
-        if (!mapping || !mapping->range.overlaps(pages)) {
-            return;
-        }
-        if (mapping->anonymous) {
-            forget(mapping->range);
-            kernel_.release(mapping->range);
-        }
-        pages.begin = mapping->range.end;
-    }
-}
-
 void KernelWatch::forget(AddressRange pages) {
     add_change(pages);
     unmapped(pages);
 }
 
 void KernelWatch::unmapped(AddressRange pages) {
-    while (const Watched* const found = by_address_.overlapping(pages)) {
-        const auto watched = *found;
-        const AddressRange range = *watched;
-        by_address_.erase(range);
-        const auto next = by_age_.erase(watched);
-        if (range.begin < pages.begin) {
-            remember({range.begin, pages.begin}, next);
-        }
-        if (pages.end < range.end) {
-            remember({pages.end, range.end}, next);
+    while (const AddressRange* const found = adopted_.overlapping(pages)) {
+        const AddressRange range = *found;
+        adopted_.erase(range);
+        for (const AddressRange rest : {AddressRange{range.begin, pages.begin}, {pages.end, range.end}}) {
+            if (rest.begin < rest.end) {
+                adopted_.insert(rest, rest);
+            }
         }
     }
-}
-
-void KernelWatch::remember(AddressRange pages, Watched before) {
-    by_address_.insert(pages, by_age_.insert(before, pages));
 }
 
 } // namespace ibring

@@ -1,44 +1,41 @@
-// The page watch that misses nothing: the kernel's.
+// The page watch that asks the kernel.
 #pragma once
 
 #include "memory/cache/range_set.hpp"
 #include "memory/watch/address_space.hpp"
 #include "memory/watch/page_watch.hpp"
+#include "memory/watch/silent_calls.hpp"
 #include "memory/watch/userfaultfd.hpp"
-
-#include <list>
 
 namespace ibring {
 
-/// Watches whole mappings: watching a part would split the mapping, and the user's mremap would then fail.
+/// The kernel does not merge a watched mapping with one that is not, and mremap fails across the seam.
+/// So this watches whole mappings, and with them their adjoining anonymous neighbours, which may be slices
+/// of the same block that the program has locked or protected for a while.
 ///
 /// Events alone are not enough. The kernel frees an address before it sends the event, so another thread
 /// may reuse it first, and shmat(SHM_REMAP) sends none. So `watch` also asks the kernel, every time.
 class KernelWatch final : public PageWatch {
 public:
-    /// Beyond `capacity` mappings, it lets go of the least recently used. Throws Error if refused.
-    explicit KernelWatch(std::size_t capacity);
+    /// Throws Error if the kernel refuses.
+    KernelWatch();
     ~KernelWatch() override;
 
     bool watch(AddressRange pages) override;
+    void note_traffic(std::size_t bytes) override;
 
 private:
-    using Watched = std::list<AddressRange>::iterator;
-
     void unmapped(AddressRange pages) override;
 
-    std::optional<Watched> watched_at(AddressRange pages);
+    std::optional<std::uintptr_t> watched_up_to(AddressRange pages);
     bool adopt(std::uintptr_t address);
     bool has_mappings_to_spare();
-    void release_within(AddressRange pages);
     void forget(AddressRange pages);
-    void remember(AddressRange pages, Watched before);
 
-    std::size_t capacity_;
     AddressSpace address_space_;
+    SilentCalls silent_calls_;
     Userfaultfd kernel_;
-    std::list<AddressRange> by_age_; ///< Disjoint, and least recently used first.
-    RangeSet<Watched> by_address_;
+    RangeSet<AddressRange> adopted_; ///< Disjoint. Each was one mapping when a buffer in it was watched.
     std::size_t adoptions_ = 0;
     bool crowded_ = false;
 };

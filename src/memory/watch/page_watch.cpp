@@ -2,18 +2,28 @@
 
 #include "memory/watch/kernel_watch.hpp"
 
-#include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 namespace ibring {
+
 namespace {
 
-struct Choice {
-    std::unique_ptr<PageWatch> watch;
-    WatchStatus status;
-};
+/// These tools unmap memory while they hold a lock that the reader would need.
+const char* serialising_tool() {
+#if defined(__SANITIZE_THREAD__)
+    return "ThreadSanitizer";
+#else
+    const char* const preloaded = std::getenv("LD_PRELOAD");
+    const bool valgrind =
+        preloaded != nullptr && std::string_view(preloaded).find("vgpreload") != std::string::npos;
+    return valgrind ? "Valgrind" : nullptr;
+#endif
+}
 
-Choice choose(const Settings& settings) {
+} // namespace
+
+WatchChoice choose_page_watch(const Settings& settings) {
     if (settings.cache == CacheMode::off) {
         return {nullptr, {WatchMode::none, "btl_ibring_cache is off", ""}};
     }
@@ -22,17 +32,16 @@ Choice choose(const Settings& settings) {
                 {WatchMode::hooks,
                  "btl_ibring_cache is hooks, and Open MPI's hooks miss some ways of changing pages", ""}};
     }
+    if (const char* const tool = serialising_tool()) {
+        return {nullptr, {WatchMode::none, std::string("userfaultfd does not work under ") + tool, ""}};
+    }
     try {
-        // Enough for a mapping under each registered entry and each remembered one.
-        const std::size_t mappings = std::max<std::size_t>(2 * settings.cache_entries, 64);
-        return {std::make_unique<KernelWatch>(mappings),
+        return {std::make_unique<KernelWatch>(),
                 {WatchMode::userfaultfd, "the kernel reports changes to private, anonymous memory", ""}};
     } catch (const Error& refusal) {
         return {nullptr, {WatchMode::none, refusal.cause(), refusal.remedy()}};
     }
 }
-
-} // namespace
 
 void PageWatch::absorb_queue() {
     while (const std::optional<PageChange> change = queue_.pop()) {
@@ -69,16 +78,7 @@ std::string_view to_string(WatchMode mode) {
 }
 
 WatchStatus page_watch_status(const Settings& settings) {
-    return choose(settings).status;
-}
-
-std::unique_ptr<PageWatch> make_page_watch(const Settings& settings, const Log& log) {
-    Choice choice = choose(settings);
-    if (log.shows(Verbosity::connections)) {
-        log.write("registration cache: " + std::string(to_string(choice.status.mode)) + ", since " +
-                  choice.status.reason);
-    }
-    return std::move(choice.watch);
+    return choose_page_watch(settings).status;
 }
 
 } // namespace ibring

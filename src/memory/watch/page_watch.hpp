@@ -25,6 +25,10 @@ public:
     /// since they were last watched, and will have every later one. False: leave the cache out this time.
     virtual bool watch(AddressRange /*pages*/) { return true; }
 
+    /// Says that a buffer of this size is being moved. The watch keeps its own work in proportion.
+    /// Afterwards `take_changes` has the changes that this thread has made.
+    virtual void note_traffic(std::size_t /*bytes*/) {}
+
     /// Says that these pages are changing. Callable from any thread, even inside munmap or free.
     void report(const void* base, std::size_t length) noexcept {
         queue_.push({AddressRange::of(base, length).pages()});
@@ -60,10 +64,15 @@ struct WatchStatus {
 
 [[nodiscard]] std::string_view to_string(WatchMode mode);
 
-/// The mode that `make_page_watch` would choose in this process, found by trying it.
+/// The mode that `choose_page_watch` would choose in this process, found by trying it.
 [[nodiscard]] WatchStatus page_watch_status(const Settings& settings);
 
-/// Null when nothing may be cached. With CacheMode::hooks, the caller feeds `report` from its memory hooks.
-[[nodiscard]] std::unique_ptr<PageWatch> make_page_watch(const Settings& settings, const Log& log);
+struct WatchChoice {
+    /// Null when nothing may be cached. In hooks mode, the caller feeds `report` from its memory hooks.
+    std::unique_ptr<PageWatch> watch;
+    WatchStatus status;
+};
+
+[[nodiscard]] WatchChoice choose_page_watch(const Settings& settings);
 
 } // namespace ibring

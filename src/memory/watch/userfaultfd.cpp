@@ -12,12 +12,22 @@
 #include <sys/syscall.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <system_error>
 #include <thread>
 
 namespace ibring {
 namespace {
+
+// What headers older than Linux 5.13 lack. The build must not depend on them, as the kernel may be newer.
+constexpr int user_mode_only = 1;
+constexpr std::uint64_t write_protect_mode = 2;
+constexpr std::uint64_t wake_nobody = 1;
+struct ContinueRequest {
+    uffdio_range range;
+    std::uint64_t mode = 0;
+    std::int64_t mapped = 0;
+};
+constexpr unsigned long continue_request = _IOWR(UFFDIO, 0x07, ContinueRequest);
 
 Error unavailable(const std::string& cause, const std::string& cure) {
     return {
@@ -31,24 +41,13 @@ Error failed(const std::string& call, int code) {
                        "seccomp profile");
 }
 
-/// These tools unmap memory while they hold a lock that the reader would need.
-const char* serialising_tool() {
-#if defined(__SANITIZE_THREAD__)
-    return "ThreadSanitizer";
-#else
-    const char* const preloaded = std::getenv("LD_PRELOAD");
-    const bool valgrind =
-        preloaded != nullptr && std::string_view(preloaded).find("vgpreload") != std::string::npos;
-    return valgrind ? "Valgrind" : nullptr;
-#endif
+Error no_thread() {
+    return unavailable("no thread could be started for userfaultfd", "raise ulimit -u");
 }
 
 int open_userfaultfd() {
-    if (const char* const tool = serialising_tool()) {
-        throw unavailable(std::string("userfaultfd does not work under ") + tool, "run without it");
-    }
     // Giving up faults in kernel mode, which we never see anyway, makes this legal for ordinary users.
-    const long number = syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
+    const long number = syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | user_mode_only);
     if (number < 0) {
         throw failed("the userfaultfd system call", errno);
     }
@@ -70,6 +69,7 @@ Userfaultfd::Userfaultfd(ChangeQueue& queue)
         throw failed("asking userfaultfd for unmap events", errno);
     }
     check_kernel();
+    check_overlapping_events();
     start_reader();
 }
 
@@ -95,8 +95,51 @@ void Userfaultfd::check_kernel() const {
     }
 }
 
+/// Before Linux 5.15, reading one event made the kernel deny that others were on their way, and `state_of`
+/// could vouch for pages that had gone. Vendors backport, so the version does not tell. Moving a mapping
+/// sends two events, one after the other: see the kernel own up to each.
+void Userfaultfd::check_overlapping_events() const {
+    const std::size_t page = page_size();
+    AnonymousPages source = map_pages(page);
+    const AnonymousPages target = map_pages(page);
+    const AddressRange from = AddressRange::of(source.get(), page);
+    if (!source || !target || !enrol(from)) {
+        throw failed("userfaultfd's write-protect mode", errno);
+    }
+    const auto move = [&] {
+        if (syscall(SYS_mremap, source.get(), page, page, MREMAP_MAYMOVE | MREMAP_FIXED, target.get()) !=
+            -1) {
+            [[maybe_unused]] const std::byte* const gone = source.release();
+        }
+        eventfd_write(stop_.get(), 1);
+    };
+    std::size_t owned_up = 0;
+    try {
+        const SignalsBlocked blocked;
+        const std::jthread mover(move);
+        std::array<pollfd, 2> waits{{{events_.get(), POLLIN, 0}, {stop_.get(), POLLIN, 0}}};
+        while (waits[1].revents == 0) {
+            if (poll(waits.data(), waits.size(), -1) > 0 && waits[0].revents != 0) {
+                const bool changing = state_of(from) == State::changing;
+                uffd_msg message{};
+                owned_up += read(events_.get(), &message, sizeof message) > 0 && changing ? 1 : 0;
+            }
+        }
+    } catch (const std::system_error&) {
+        release(from);
+        throw no_thread();
+    }
+    eventfd_t done = 0;
+    eventfd_read(stop_.get(), &done);
+    release(source ? from : AddressRange::of(target.get(), page));
+    if (owned_up < 2) {
+        throw unavailable("this kernel's userfaultfd can hide one change of pages behind another",
+                          "use Linux 5.15 or later");
+    }
+}
+
 bool Userfaultfd::enrol(AddressRange mapping) const {
-    uffdio_register request{.range = {mapping.begin, mapping.size()}, .mode = UFFDIO_REGISTER_MODE_WP};
+    uffdio_register request{.range = {mapping.begin, mapping.size()}, .mode = write_protect_mode};
     return ioctl(events_.get(), UFFDIO_REGISTER, &request) == 0;
 }
 
@@ -111,8 +154,8 @@ void Userfaultfd::release(AddressRange mapping) const {
 Userfaultfd::State Userfaultfd::state_of(AddressRange pages) const {
     // This request is for shared memory, and does nothing here. The kernel refuses it first for a change
     // in progress, then for a range that is not within one enrolled mapping, and last for being anonymous.
-    uffdio_continue request{.range = {pages.begin, pages.size()}, .mode = UFFDIO_CONTINUE_MODE_DONTWAKE};
-    if (ioctl(events_.get(), UFFDIO_CONTINUE, &request) == 0) {
+    ContinueRequest request{.range = {pages.begin, pages.size()}, .mode = wake_nobody};
+    if (ioctl(events_.get(), continue_request, &request) == 0) {
         return State::unknown;
     }
     if (errno == EAGAIN) {
@@ -136,7 +179,7 @@ void Userfaultfd::start_reader() {
         return nullptr;
     };
     if (pthread_create(&reader_, nullptr, run, this) != 0) {
-        throw unavailable("no thread could be started to read userfaultfd", "raise ulimit -u");
+        throw no_thread();
     }
     pthread_setname_np(reader_, "ibring-watch");
     // A thread's start may allocate, and so may the first call of `syscall`. Let both pass.

@@ -42,6 +42,7 @@ public:
 
 private:
     void check_kernel() const;
+    void check_overlapping_events() const;
     void start_reader();
     void read_events();
     void read_batch();

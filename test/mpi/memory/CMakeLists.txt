@@ -6,7 +6,7 @@ set(short_buffers burst_limit=16k chunk_size=64k)
 
 # The guest's kernel is older than most hosts', and never refuses userfaultfd.
 ibring_mpi_test(kernel_watch BEDS rxe
-  COMMAND setpriv --reuid=65534 $<TARGET_FILE:memory-test> --gtest_filter=Kernel.*-Kernel.StopsBefore*
+  COMMAND setpriv --reuid=65534 $<TARGET_FILE:memory-test> --gtest_filter=Kernel*-*StopsBefore*:*Guard*:*Harm*Seldom*/1:*Harm*Heap*/1
   SAYS "PASSED" NEVER_SAYS "SKIPPED")
 add_dependencies(mpi-tests memory-test)
 

@@ -118,6 +118,22 @@ void segment_over_and_gone(Bytes bytes) {
     refill(bytes);
 }
 
+/// No step sends an event, and the mapping ends as it began, still watched.
+template <void (*attach)(Bytes)>
+void segment_over_and_grown_back(Bytes bytes) {
+    const Bytes tail = bytes.subspan(page_size());
+    attach(tail);
+    must(shmdt(tail.data()) == 0);
+    must(syscall(SYS_mremap, bytes.data(), page_size(), bytes.size(), 0) != -1);
+}
+
+void raw_segment_over(Bytes bytes) {
+    const int segment = shmget(IPC_PRIVATE, bytes.size(), 0600);
+    const long attached = syscall(SYS_shmat, segment, bytes.data(), SHM_REMAP);
+    shmctl(segment, IPC_RMID, nullptr);
+    must(attached != -1);
+}
+
 void segment_detached(const Steps& steps) {
     const Island island(steps.length);
     segment_over(island.bytes());
@@ -228,6 +244,9 @@ constexpr std::array all_ways = {
     Way{"free_and_malloc", Kind::hooked, free_and_malloc},
     Way{"shm_remap", Kind::unhooked, on_island<segment_over>},
     Way{"shm_remap_detach_mmap", Kind::unhooked, on_island<segment_over_and_gone>},
+    Way{"shm_remap_detach_grow", Kind::unhooked, on_island<segment_over_and_grown_back<segment_over>>},
+    Way{"raw_shm_remap_detach_grow", Kind::unhooked,
+        on_island<segment_over_and_grown_back<raw_segment_over>>},
     Way{"shmdt", Kind::uncached, segment_detached},
     Way{"shared_file_truncated", Kind::uncached, on_file<MAP_SHARED, truncate_file>},
     Way{"private_file_truncated", Kind::uncached, on_file<MAP_PRIVATE, truncate_file>},

@@ -82,12 +82,27 @@ TEST(Budget, KeepsTheCacheWhenPagesAreBad) {
 TEST(Cache, RegistersALargeBufferOnItsSecondUse) {
     Rig rig;
     EXPECT_EQ(rig.key(at(0), 8 * page, reading, page), 0);
-    rig.watch->report(at(7), 1);
-    EXPECT_EQ(rig.key(at(0), 8 * page, reading, page), 0);
     EXPECT_EQ(rig.key(at(0), 8 * page, reading, page), 1);
     EXPECT_EQ(rig.key(at(2, 5), 3 * page, reading, page), 1);
     EXPECT_EQ(rig.counters.cache_hits, 1);
-    EXPECT_EQ(rig.counters.cache_misses, 3);
+    EXPECT_EQ(rig.counters.cache_misses, 2);
+}
+
+TEST(Cache, CountsUsesUntilThePagesChange) {
+    Rig rig;
+    const auto sight = [&] { return rig.memory.sight(at(0), 8 * page, reading); };
+    for (int life = 0; life < 2; ++life) {
+        EXPECT_EQ(sight().kind, Sighting::Kind::fresh);
+        for (std::uint32_t earlier = 1; earlier < 6; ++earlier) {
+            const Sighting sighting = sight();
+            EXPECT_EQ(sighting.kind, Sighting::Kind::seen);
+            EXPECT_EQ(sighting.earlier_uses, earlier);
+        }
+        EXPECT_TRUE(rig.memory.cached(at(0), 8 * page, reading));
+        EXPECT_EQ(sight().kind, Sighting::Kind::cached);
+        rig.watch->report(at(7), 1);
+    }
+    EXPECT_EQ(rig.memory.sight(at(0), 64 * mib, reading).kind, Sighting::Kind::uncacheable);
 }
 
 TEST(Cache, NeverWidensBytesOrAccess) {
@@ -173,13 +188,13 @@ TEST(ChangeQueue, LosesNothingAmongThreads) {
 
 TEST(UserMemory, ServesPinsWithoutRegistering) {
     Rig rig(8 * mib, {}, nullptr);
-    auto* const block = static_cast<std::byte*>(rig.memory.allocate_for_user(3 * page, 2 * mib));
+    auto* const block = static_cast<std::byte*>(rig.memory.user_heap().allocate(3 * page, 2 * mib));
     EXPECT_EQ(reinterpret_cast<std::uintptr_t>(block) % (2 * mib), 0);
     std::memset(block, 1, 3 * page);
     EXPECT_EQ(rig.key(block + 1, 2 * page, Access::all, 0), 1);
     EXPECT_EQ(rig.key(block + 1, 3 * page), 0);
     Pin window = rig.memory.pin(block, 3 * page, Access::all);
-    rig.memory.free_for_user(block);
+    rig.memory.user_heap().free(block);
     EXPECT_EQ(rig.key(block, page), 0);
     EXPECT_EQ(rig.counters.pinned_bytes, 3 * page);
     window.reset();
@@ -189,9 +204,9 @@ TEST(UserMemory, ServesPinsWithoutRegistering) {
 
 TEST(UserMemory, NamesTheAmountNeeded) {
     Rig rig(8 * mib);
-    EXPECT_THAT([&] { rig.memory.allocate_for_user(8 * mib, 8); },
+    EXPECT_THAT([&] { rig.memory.user_heap().allocate(8 * mib, 8); },
                 ThrowsMessage<Error>(HasSubstr("at least 9m")));
-    EXPECT_THROW(rig.memory.allocate_for_user(SIZE_MAX, 8), Error);
+    EXPECT_THROW(rig.memory.user_heap().allocate(SIZE_MAX, 8), Error);
 }
 
 TEST(FreeList, GrowsByChunksUpToItsMaximum) {
