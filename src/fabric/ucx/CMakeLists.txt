@@ -7,6 +7,6 @@ if(NOT IBRING_WITH_UCX OR NOT UCX_FOUND)
 endif()
 
 add_library(ibring_ucx STATIC
-  complaints.cpp cross_memory.cpp fabric.cpp link.cpp link_queue.cpp process.cpp registrar.cpp reports.cpp
-  wakeup.cpp wire.cpp worker.cpp)
+  cross_memory.cpp fabric.cpp link.cpp link_queue.cpp log_capture.cpp process.cpp registrar.cpp
+  reports.cpp transport_list.cpp wakeup.cpp wire.cpp worker.cpp)
 target_link_libraries(ibring_ucx PUBLIC ibring_common PRIVATE PkgConfig::UCX)

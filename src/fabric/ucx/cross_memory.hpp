@@ -1,7 +1,7 @@
 // Single-copy access to another process on this host.
 //
-// UCX 1.13's ucp_get never does this: it has the owner copy the bytes through shared memory. UCX 1.18 can,
-// but only with protocols that pick a lane by size, and so reorder writes. The fabric makes the call itself.
+// UCX 1.13's ucp_get never does this: it has the owner copy the bytes through shared memory. Later releases
+// can, but end the process if the kernel refuses. The fabric makes the call itself.
 #pragma once
 
 #include "fabric/ucx/process.hpp"

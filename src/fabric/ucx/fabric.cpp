@@ -5,7 +5,6 @@
 #include "fabric/ucx/wakeup.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstring>
@@ -30,13 +29,13 @@ Address checked(Bytes bytes) {
 UcxFabric::UcxFabric(const Settings& settings, const Log& log, PeerId self)
     : log_(log), worker_(std::make_unique<Worker>()), wakeup_(std::make_unique<Wakeup>(*worker_)),
       registrar_(std::make_unique<UcxRegistrar>(*worker_, log_)),
-      board_(std::make_unique<Switchboard>(Switchboard{*worker_, reports_, self, process_})) {
+      context_(std::make_unique<LinkContext>(LinkContext{*worker_, reports_, self, process_})) {
     // No atomics: without an adapter UCP runs them at the target anyway, and with one they need not be atomic
     // towards the processor's.
     capabilities_.key_size = registrar_->key_size();
     capabilities_.completion_capacity = static_cast<std::uint32_t>(settings.cq_size);
     capabilities_.shared_receives = true;
-    capabilities_.pins_pages = worker_->adapters() != 0;
+    capabilities_.pins_pages = registrar_->pins_pages();
 
     const std::size_t max_inline = settings.disable.inline_data ? 0 : settings.max_inline;
     const std::size_t max_transfer = settings.max_transfer == 0 ? longest_transfer : settings.max_transfer;
@@ -44,17 +43,18 @@ UcxFabric::UcxFabric(const Settings& settings, const Log& log, PeerId self)
     traits_.send_depth = static_cast<std::uint32_t>(settings.send_depth);
     traits_.max_transfer = static_cast<std::uint32_t>(std::min(max_transfer, longest_transfer));
 
-    // Following UCX's "cma" transport honours UCX_TLS, and UCX has then made its peace with Yama.
-    if (worker_->offers("cma")) {
+    // With its "cma" transport allowed, UCX has told Yama to let other processes attach.
+    if (worker_->shared_transports().cma) {
         process_.token_at = reinterpret_cast<std::uintptr_t>(&process_.token);
     }
     address_ = encode(Address{process_, capabilities_.key_size, worker_->address()});
 
-    listen<&UcxFabric::on_hello>(hello_message);
-    listen<&UcxFabric::on_data>(data_message);
+    listen<HelloHeader, &UcxFabric::on_hello>(hello_message);
+    listen<DataHeader, &UcxFabric::on_data>(data_message);
+    listen<Receipt, &UcxFabric::on_receipt>(receipt_message);
     if (log_.shows(Verbosity::connections)) {
-        log_.write(fmt::format("UCX {} offers {}", ucp_get_version_string(),
-                               fmt::join(worker_->transports(), ", ")));
+        log_.write(fmt::format("UCX {}, {} an adapter", ucp_get_version_string(),
+                               capabilities_.pins_pages ? "with" : "without"));
     }
 }
 
@@ -96,7 +96,7 @@ void UcxFabric::connect(PeerId peer, Bytes address, Route /*route*/) {
         return;
     }
     Link& link = open(peer, checked(address), true);
-    if (peer == board_->self) {
+    if (peer == context_->self) {
         link.announce();
     } else {
         // The link is announced when this has been flushed, so that no message waits for UCX's own handshake.
@@ -109,9 +109,9 @@ Link& UcxFabric::open(PeerId peer, const Address& address, bool initiator) {
     traits.name = process_.token + address.process.token;
     traits.initiator = initiator;
     const auto id = static_cast<LinkId>(links_.size() + 1);
-    Link& link = *links_.emplace_back(std::make_unique<Link>(*board_, id, peer, traits));
+    Link& link = *links_.emplace_back(std::make_unique<Link>(*context_, id, peer, traits));
     link_of_[peer] = id;
-    if (peer != board_->self) {
+    if (peer != context_->self) {
         link.open(address);
         if (log_.shows(Verbosity::connections) && !link.failed()) {
             log_.write(fmt::format("UCX link to rank {}, {} cross-memory attach",
@@ -126,18 +126,18 @@ Link& UcxFabric::open(PeerId peer, const Address& address, bool initiator) {
 Link* UcxFabric::find(PeerId peer) const {
     const auto known = link_of_.find(peer);
     Link* link = known == link_of_.end() ? nullptr : links_[known->second - 1].get();
-    return link == nullptr || link->stillborn() ? nullptr : link;
+    return link == nullptr || link->never_connected() ? nullptr : link;
 }
 
-template <void (UcxFabric::*handle)(PeerId, Bytes)>
+template <typename Header, void (UcxFabric::*handle)(const Header&, Bytes)>
 void UcxFabric::listen(unsigned id) {
-    const auto handler = [](void* argument, const void* header, std::size_t header_size, void* data,
+    const auto handler = [](void* argument, const void* header_bytes, std::size_t header_size, void* data,
                             std::size_t size, const ucp_am_recv_param_t* details) noexcept {
         auto& fabric = *static_cast<UcxFabric*>(argument);
         const bool eager = (details->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) == 0;
-        if (PeerId peer = 0; header_size == sizeof peer && eager && !fabric.ending_) {
-            std::memcpy(&peer, header, sizeof peer);
-            (fabric.*handle)(peer, {static_cast<const std::byte*>(data), size});
+        if (Header header{}; header_size == sizeof header && eager && !fabric.ending_) {
+            std::memcpy(&header, header_bytes, sizeof header);
+            (fabric.*handle)(header, {static_cast<const std::byte*>(data), size});
         }
         return UCS_OK;
     };
@@ -145,19 +145,25 @@ void UcxFabric::listen(unsigned id) {
 }
 
 // The link is announced even if the peer has exited since: its messages are here, and must be delivered.
-void UcxFabric::on_hello(PeerId peer, Bytes bytes) {
-    if (const auto address = decode_address(bytes); address && !link_of_.contains(peer)) {
-        open(peer, *address, false);
+void UcxFabric::on_hello(const HelloHeader& header, Bytes bytes) {
+    if (const auto address = decode_address(bytes); address && !link_of_.contains(header.sender)) {
+        open(header.sender, *address, false);
     }
-    if (Link* link = find(peer)) {
+    if (Link* link = find(header.sender)) {
         link->announce();
     }
 }
 
-void UcxFabric::on_data(PeerId peer, Bytes message) {
-    if (Link* link = find(peer)) {
+void UcxFabric::on_data(const DataHeader& header, Bytes bytes) {
+    if (Link* link = find(header.sender)) {
         link->announce(); // The answer to a hello can come before the hello's flush has ended.
-        reports_.arrive(link->id(), message);
+        link->receive(header, bytes);
+    }
+}
+
+void UcxFabric::on_receipt(const Receipt& receipt, Bytes /*bytes*/) {
+    if (Link* link = find(receipt.sender)) {
+        link->receive(receipt);
     }
 }
 
@@ -212,7 +218,7 @@ void UcxFabric::atomic(Link& link, Buffer /*buffer*/, std::uint64_t /*address*/,
 
 std::size_t UcxFabric::poll(Rail /*rail*/, std::span<Completion> completions) {
     ucp_worker_progress(worker_->get());
-    if (!board_->busy.empty()) {
+    if (!context_->busy.empty()) {
         advance_links();
     }
     return reports_.take(completions);
@@ -226,9 +232,9 @@ void UcxFabric::arm() {
     wakeup_->arm();
     armed_ = true;
     // Arming ran UCX's progress, which may have ended requests.
-    if (reports_.has_any() || std::ranges::any_of(board_->busy, &Link::can_advance)) {
+    if (reports_.has_any() || std::ranges::any_of(context_->busy, &Link::can_advance)) {
         wake_if_armed();
-    } else if (std::ranges::any_of(board_->busy, &Link::connecting)) {
+    } else if (std::ranges::any_of(context_->busy, &Link::connecting)) {
         wakeup_->wake_after(connecting_interval);
     }
 }
@@ -243,7 +249,7 @@ void UcxFabric::wake_if_armed() {
 
 void UcxFabric::advance_links() {
     // By index: a link that fails runs UCX's progress, which may make others busy.
-    std::vector<Link*>& busy = board_->busy;
+    std::vector<Link*>& busy = context_->busy;
     for (std::size_t index = 0; index < busy.size();) {
         if (busy[index]->advance()) {
             ++index;

@@ -18,9 +18,9 @@ class UcxRegistrar;
 class Wakeup;
 class Worker;
 struct Request;
-struct Switchboard;
+struct LinkContext;
 
-/// A link is never replaced, and a peer answers only while it polls. `connect` therefore has no deadline:
+/// A link is never replaced, and a peer answers only when it polls. `connect` therefore has no deadline:
 /// `connect_failed` comes when UCX finds that the peer cannot be reached.
 class UcxFabric {
 public:
@@ -77,10 +77,11 @@ public:
     void arm();
 
 private:
-    template <void (UcxFabric::*handle)(PeerId, Bytes)>
+    template <typename Header, void (UcxFabric::*handle)(const Header&, Bytes)>
     void listen(unsigned id);
-    void on_hello(PeerId peer, Bytes bytes);
-    void on_data(PeerId peer, Bytes message);
+    void on_hello(const HelloHeader& header, Bytes bytes);
+    void on_data(const DataHeader& header, Bytes bytes);
+    void on_receipt(const Receipt& receipt, Bytes bytes);
     Link& open(PeerId peer, const Address& address, bool initiator);
     [[nodiscard]] Link* find(PeerId peer) const;
     void post(Link& link, const Request& request);
@@ -99,7 +100,7 @@ private:
     std::unique_ptr<Worker> worker_;
     std::unique_ptr<Wakeup> wakeup_;
     std::unique_ptr<UcxRegistrar> registrar_;
-    std::unique_ptr<Switchboard> board_;
+    std::unique_ptr<LinkContext> context_;
     std::vector<std::unique_ptr<Link>> links_;   ///< By id, from 1. Null once closed.
     std::unordered_map<PeerId, LinkId> link_of_; ///< Keeps the closed ones too.
 };

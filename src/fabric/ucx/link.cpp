@@ -11,17 +11,17 @@ constexpr std::chrono::seconds cancel_limit{2};
 
 } // namespace
 
-Link::Link(Switchboard& board, LinkId id, PeerId peer, LinkTraits traits)
-    : board_(board), id_(id), peer_(peer), traits_(traits) {}
+Link::Link(LinkContext& context, LinkId id, PeerId peer, LinkTraits traits)
+    : context_(context), id_(id), peer_(peer), traits_(traits) {}
 
 Link::~Link() {
     shut();
-    std::erase(board_.busy, this);
-    board_.reports.forget(id_);
+    std::erase(context_.busy, this);
+    context_.reports.forget(id_);
 }
 
 void Link::open(const Address& address) {
-    const Complaints complaints;
+    LogCapture captured;
     ucp_ep_params_t parameters{};
     parameters.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                             UCP_EP_PARAM_FIELD_ERR_HANDLER;
@@ -32,22 +32,23 @@ void Link::open(const Address& address) {
         static_cast<Link*>(link)->fail(WorkStatus::unreachable, ucs_status_string(status));
     };
     ucp_ep_h endpoint = nullptr;
-    if (const ucs_status_t status = ucp_ep_create(board_.worker.get(), &parameters, &endpoint);
+    if (const ucs_status_t status = ucp_ep_create(context_.worker.get(), &parameters, &endpoint);
         status != UCS_OK) {
-        detail_ = complaints.explain(status);
+        detail_ = captured.explain(status);
         fail(WorkStatus::unreachable, "UCX cannot connect");
         return;
     }
     endpoint_ = endpoint;
     peer_process_ = address.process;
-    if (board_.process.token_at != 0) {
+    if (context_.process.token_at != 0) {
         cross_memory_ = CrossMemory::attach(address.process);
     }
 }
 
 void Link::announce() {
-    if (!std::exchange(announced_, true)) {
-        board_.reports.announce(
+    if (!announced_) {
+        announced_ = true;
+        context_.reports.announce(
             {.kind = Event::Kind::connected, .peer = peer_, .link = id_, .traits = traits_});
     }
 }
@@ -67,11 +68,11 @@ std::optional<Target> Link::import(Bytes bytes) {
         return target;
     }
 
-    const Complaints complaints;
+    LogCapture captured;
     ucp_rkey_h unpacked = nullptr;
     if (const ucs_status_t status = ucp_ep_rkey_unpack(endpoint_, key->packed.data(), &unpacked);
         status != UCS_OK) {
-        detail_ = complaints.explain(status);
+        detail_ = captured.explain(status);
         fail(WorkStatus::unreachable, "the peer's memory cannot be attached; it may have exited");
         return target;
     }
@@ -97,15 +98,16 @@ void Link::report_failure() {
     WorkStatus status = failure_reported_ ? WorkStatus::flushed : failure_->status;
     for (Queued& request : queue_) {
         if (request.verb != Verb::hello) {
-            board_.reports.complete(
+            context_.reports.complete(
                 {request.work.id, id_, 0, std::exchange(status, WorkStatus::flushed), failure_->cause});
         }
     }
     queue_.clear();
     unstarted_ = queue_.end();
-    if (std::exchange(failure_reported_, true)) {
+    if (failure_reported_) {
         return;
     }
+    failure_reported_ = true;
     Event event{.kind = Event::Kind::link_failed, .peer = peer_, .link = id_, .cause = failure_->cause};
     if (!detail_.empty()) {
         event.cause += ": " + detail_;
@@ -116,7 +118,7 @@ void Link::report_failure() {
         event.remedy = unreachable_remedy;
         event.final = true;
     }
-    board_.reports.announce(std::move(event));
+    context_.reports.announce(std::move(event));
 }
 
 // Afterwards UCX touches none of the link's buffers.
@@ -124,10 +126,11 @@ void Link::shut() {
     if (endpoint_ == nullptr) {
         return;
     }
-    const Complaints complaints;
+    LogCapture captured;
     if (!failure_) {
         failure_ = {WorkStatus::flushed, "the link is closed"};
     }
+    context_.worker.drain(); // UCX would run a deferred step of a flush after it has freed the endpoint.
     ucp_request_param_t parameters{};
     parameters.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
     parameters.flags = UCP_EP_CLOSE_FLAG_FORCE;
@@ -137,13 +140,14 @@ void Link::shut() {
     const auto await = [&](void*& operation) {
         while (operation != nullptr && ucp_request_check_status(operation) == UCS_INPROGRESS &&
                std::chrono::steady_clock::now() < deadline) {
-            ucp_worker_progress(board_.worker.get());
+            ucp_worker_progress(context_.worker.get());
         }
         if (operation != nullptr) {
             ucp_request_free(std::exchange(operation, nullptr));
         }
     };
     await(closing);
+    await(receipt_operation_);
     for (Queued& request : queue_) {
         await(request.operation);
         await(request.flush);

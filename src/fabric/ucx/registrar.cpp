@@ -1,12 +1,17 @@
 #include "fabric/ucx/registrar.hpp"
 
 #include "fabric/ucx/wire.hpp"
+#include "ibring/settings.hpp"
 
 #include <fmt/format.h>
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
+#include <fstream>
 
 namespace ibring::ucx {
 namespace {
@@ -16,6 +21,19 @@ namespace {
 constexpr std::size_t usual_key_size = 96;
 // When System V segments run out UCX turns to POSIX ones, whose keys are longer by this much.
 constexpr std::size_t key_growth = 12;
+
+/// What the kernel has charged this process for pages that devices pin.
+std::size_t pinned_bytes() {
+    std::ifstream status("/proc/self/status");
+    std::size_t kibibytes = 0;
+    for (std::string word; status >> word;) {
+        if (word == "VmPin:") {
+            status >> kibibytes;
+            break;
+        }
+    }
+    return kibibytes * kib;
+}
 
 } // namespace
 
@@ -30,6 +48,22 @@ UcxRegistrar::UcxRegistrar(const Worker& worker, const Log& log) : worker_(worke
     if (last_key_size_ + key_growth <= usual_key_size) {
         key_size_ = usual_key_size;
     }
+    pins_per_page_ = measure_pins_per_page();
+}
+
+/// Each adapter that UCX uses pins every registered page. UCP does not say how many there are; the kernel
+/// does.
+std::size_t UcxRegistrar::measure_pins_per_page() {
+    const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+    const Owned<void, std::free> memory(std::aligned_alloc(page, page));
+    const std::size_t before = pinned_bytes();
+    Registration trial;
+    if (map(static_cast<std::byte*>(memory.get()), page, Access::all, trial) != 0) {
+        throw Error("ucx", last_refusal_, "raise 'ulimit -l'");
+    }
+    const std::size_t after = std::max(pinned_bytes(), before);
+    UcxRegistrar::deregister(trial);
+    return (after - before) / page;
 }
 
 int UcxRegistrar::register_memory(std::byte* base, std::size_t length, Access access, RailSet /*rails*/,
@@ -53,16 +87,16 @@ void UcxRegistrar::deregister(Registration& registration) noexcept {
 }
 
 std::size_t UcxRegistrar::charges_per_page(RailSet /*rails*/) const {
-    return std::max<std::size_t>(worker_.adapters(), 1);
+    return std::max<std::size_t>(pins_per_page_, 1);
 }
 
 int UcxRegistrar::map(std::byte* base, std::size_t length, Access access, Registration& out) {
-    const Complaints complaints;
+    LogCapture captured;
     const bool allocating = base == nullptr;
     const auto failure = [&](ucs_status_t status) {
         return refuse(status == UCS_ERR_NO_MEMORY ? ENOMEM : EIO,
                       fmt::format("UCX cannot {} {} bytes: {}", allocating ? "allocate" : "register", length,
-                                  complaints.explain(status)));
+                                  captured.explain(status)));
     };
 
     ucp_mem_map_params_t parameters{};

@@ -14,6 +14,7 @@ public:
     UcxRegistrar(const Worker& worker, const Log& log);
 
     [[nodiscard]] std::size_t key_size() const { return key_size_; }
+    [[nodiscard]] bool pins_pages() const { return pins_per_page_ != 0; }
 
     int register_memory(std::byte* base, std::size_t length, Access access, RailSet rails,
                         Registration& out) override;
@@ -26,11 +27,13 @@ public:
 private:
     /// Allocates if `base` is null.
     int map(std::byte* base, std::size_t length, Access access, Registration& out);
+    std::size_t measure_pins_per_page();
     int refuse(int error, std::string why);
 
     const Worker& worker_;
     const Log& log_;
     std::size_t key_size_ = max_key_size;
+    std::size_t pins_per_page_ = 0;
     std::size_t last_key_size_ = 0;
     std::string last_refusal_;
 };

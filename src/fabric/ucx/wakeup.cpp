@@ -40,19 +40,17 @@ void Wakeup::arm() {
     if (timer_running_) {
         set_timer({});
     }
-    bool progressed = false;
     for (int attempt = 0; attempt < arm_attempts; ++attempt) {
-        // UCX promises an event only after a pass that found nothing to do.
-        progressed = ucp_worker_progress(worker_.get()) != 0;
-        if (!progressed && ucp_worker_arm(worker_.get()) == UCS_OK) {
+        // UCX promises an event only once it has nothing to do.
+        if (!worker_.drain()) {
+            wake_now();
+            return;
+        }
+        if (ucp_worker_arm(worker_.get()) == UCS_OK) {
             return;
         }
     }
-    if (progressed) {
-        wake_now();
-    } else {
-        wake_after(backlog_interval);
-    }
+    wake_after(backlog_interval);
 }
 
 void Wakeup::wake_now() {

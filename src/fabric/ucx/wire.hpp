@@ -6,10 +6,28 @@
 
 namespace ibring::ucx {
 
-/// The ids of the active messages. The header of both is the sender's PeerId.
+/// The ids of the active messages. Each has the header named here, which starts with the sender.
 enum MessageId : unsigned {
-    hello_message, ///< The first on a link, from an end that asked for it: that end's address.
-    data_message,
+    hello_message,   ///< HelloHeader. The first on a link, from an end that asked for it: that end's address.
+    data_message,    ///< DataHeader. A send, or a short write.
+    receipt_message, ///< Receipt, and no bytes.
+};
+
+struct HelloHeader {
+    PeerId sender;
+};
+
+struct DataHeader {
+    PeerId sender;
+    std::uint64_t sequence; ///< From 0, on each link and in each direction.
+    std::uint64_t address;  ///< Where a write goes. 0: a send.
+};
+
+/// Both counts only grow, so receipts may arrive in any order.
+struct Receipt {
+    PeerId sender;
+    std::uint64_t wanted;  ///< The sender waits to hear that this many of its messages have been handled.
+    std::uint64_t handled; ///< It has handled this many of the receiver's.
 };
 
 struct Address {

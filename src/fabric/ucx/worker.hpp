@@ -2,12 +2,11 @@
 #pragma once
 
 #include "common/owned.hpp"
-#include "fabric/ucx/complaints.hpp"
+#include "fabric/ucx/log_capture.hpp"
+#include "fabric/ucx/transport_list.hpp"
 
 #include <ucp/api/ucp.h>
 
-#include <string>
-#include <string_view>
 #include <vector>
 
 namespace ibring::ucx {
@@ -22,27 +21,19 @@ public:
     [[nodiscard]] std::vector<std::byte> address() const;
     [[nodiscard]] int event_descriptor() const;
 
-    /// The transports that UCX found and UCX_TLS allows, such as "posix", "cma" and "rc_mlx5".
-    [[nodiscard]] const std::vector<std::string>& transports() const { return transports_; }
-    [[nodiscard]] bool offers(std::string_view transport) const;
-    /// The RDMA devices among them. Each pins every registered page.
-    [[nodiscard]] std::size_t adapters() const { return adapters_; }
+    [[nodiscard]] const SharedTransports& shared_transports() const { return shared_; }
 
-    /// Takes in what has already arrived.
-    void drain() const;
+    /// Takes in what has arrived, and runs what UCX has put off. False if more keeps coming.
+    bool drain() const;
 
     /// Hands each active message with this id, whole, to `handler`.
     void listen(unsigned id, ucp_am_recv_callback_t handler, void* argument);
 
 private:
-    void open_context(bool posix_lanes, const Complaints& complaints);
-    void list_resources();
-
+    SharedTransports shared_;
     LogHandler log_handler_;
     Owned<ucp_context, ucp_cleanup> context_;
     Owned<ucp_worker, ucp_worker_destroy> worker_;
-    std::vector<std::string> transports_;
-    std::size_t adapters_ = 0;
 };
 
 } // namespace ibring::ucx

@@ -243,6 +243,49 @@ TEST_P(UcxPath, AWriteNeverPassesAnEarlierOne) {
     EXPECT_TRUE(a->completions.empty());
 }
 
+// Short and long writes take different paths, and each of these covers part of the one before.
+TEST_P(UcxPath, OverlappingRequestsOfAnySizeTakeEffectInOrder) {
+    connect();
+    for (const Access access :
+         {Access::all, Access::local_write | Access::remote_write | Access::remote_read}) {
+        std::vector<std::byte> remote(mib);
+        auto expected = remote;
+        const Registration& memory = b->offer(remote, access);
+        const Target target = a->import(memory);
+        constexpr std::array sizes{mib, 8UL, 300 * kib, 200 * kib, 20 * kib, 100UL, 64 * kib};
+        std::vector<std::vector<std::byte>> sources;
+        for (std::size_t i = 0; i < 3 * sizes.size(); ++i) {
+            auto& bytes = sources.emplace_back(pattern(sizes[i % sizes.size()], i));
+            const std::size_t offset = remote.size() - bytes.size();
+            std::ranges::copy(bytes, expected.data() + offset);
+            a->fabric.write(a->link(), buffer_of(bytes), address_of(memory) + offset, target, {i, false});
+        }
+        std::vector<std::byte> read(remote.size());
+        a->completions.clear();
+        a->fabric.read(a->link(), buffer_of(read), address_of(memory), target, {99, true});
+        ASSERT_TRUE(completed(1));
+        EXPECT_TRUE(remote == expected);
+        EXPECT_TRUE(read == expected);
+    }
+}
+
+TEST_P(UcxPath, AShortWriteIsInPlaceWhenItCompletesThoughBothEndsWait) {
+    connect();
+    std::vector<std::byte> at_a(1000);
+    std::vector<std::byte> at_b(1000);
+    auto bytes = pattern(1000, 1);
+    const Registration& memory_a = a->offer(at_a);
+    const Registration& memory_b = b->offer(at_b);
+    a->fabric.write(a->link(), buffer_of(bytes), address_of(memory_b), a->import(memory_b), {1, true});
+    b->fabric.write(b->link(), buffer_of(bytes), address_of(memory_a), b->import(memory_a), {1, true});
+    for (int pass = 0; pass < 100; ++pass) {
+        a->poll();
+    }
+    EXPECT_EQ(a->completions.size(), at_b == bytes ? 1 : 0);
+    ASSERT_TRUE(both_until([&] { return !a->completions.empty() && !b->completions.empty(); }));
+    EXPECT_TRUE(at_a == bytes && at_b == bytes);
+}
+
 TEST_P(UcxPath, RefusesDamagedKeys) {
     connect();
     const RemoteKey good = b->allocate(4096).remote_key;
@@ -362,6 +405,22 @@ INSTANTIATE_TEST_SUITE_P(, UcxPath,
                                          Path{"no_cma", "posix", true, false},
                                          Path{"tcp", "tcp", false, false}),
                          testing::PrintToStringParamName());
+
+// UCX 1.20 crashes if an endpoint is closed while a step of its flush is deferred.
+TEST(UcxFabric, ClosesAtEveryStageOfAHandshake) {
+    use_transports("sm,tcp");
+    for (int passes = 0; passes < 8; ++passes) {
+        End answering(2);
+        End closing(1);
+        closing.fabric.connect(answering.id, answering.fabric.address(), {});
+        for (int pass = 0; pass < passes; ++pass) {
+            answering.poll();
+            std::this_thread::sleep_for(std::chrono::milliseconds(2)); // UCX's own thread takes part.
+            closing.poll();
+        }
+        EXPECT_TRUE(closing.events.empty() || closing.events[0].kind == Event::Kind::connected);
+    }
+}
 
 TEST(UcxFabric, ChecksAddresses) {
     use_transports("sm,tcp");

@@ -79,6 +79,11 @@ TEST_P(UcxWakeup, WakesToServeAPeersReadAndWrite) {
     a->fabric.write(a->link(), buffer_of(local), address_of(memory), a->import(memory), {2, true});
     ASSERT_TRUE(asleep_until([&] { return a->completions.size() == 2; }));
     EXPECT_TRUE(local == remote);
+
+    auto few = pattern(100, 3);
+    a->fabric.write(a->link(), buffer_of(few), address_of(memory), a->import(memory), {3, true});
+    ASSERT_TRUE(asleep_until([&] { return a->completions.size() == 3; }));
+    EXPECT_TRUE(std::ranges::equal(few, std::span(remote).first(few.size())));
     EXPECT_TRUE(falls_quiet());
 }
 
