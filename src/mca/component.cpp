@@ -37,22 +37,20 @@ Counters counters;
 std::uint64_t fabric_in_use = 0;
 
 /// Asks Open MPI nothing, not even who we are.
-void decline_other_series() {
+void decline_other_build(const std::string& mismatch) {
     const char* rank = std::getenv("PMIX_RANK");
     if (rank != nullptr && std::string_view(rank) != "0") {
         return;
     }
     Reporter{host_name(), 0}.warning(
-        {"",
-         fmt::format("this plugin was built for Open MPI {}.{}, and cannot be used by Open MPI {}",
-                     OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION, static_cast<const char*>(opal_version_string)),
+        {"", mismatch,
          "build ibring against this Open MPI, or remove the plugin from mca_base_component_path"});
 }
 
 // ompi_info and MPI_T_init_thread come here and no further, so this touches no device.
 int register_component() noexcept try {
-    if (!built_for_this_open_mpi()) {
-        decline_other_series();
+    if (const auto mismatch = host_mismatch()) {
+        decline_other_build(*mismatch);
         return OPAL_ERR_NOT_AVAILABLE;
     }
     register_parameters(mca_btl_ibring_component.btl_version);

@@ -9,6 +9,10 @@
 #define BEGIN_C_DECLS
 #define END_C_DECLS
 
+// 6.0's headers use C's spellings.
+#define _Static_assert static_assert
+#define _Alignof alignof
+
 // C++ has no _Atomic. The compiler's built-ins give the same layout to every structure that ibring touches.
 #if defined(OPAL_USE_C11_ATOMICS) && OPAL_USE_C11_ATOMICS
 #undef OPAL_USE_C11_ATOMICS

@@ -31,7 +31,15 @@ ibring_mpi_test(bad_parameter_when_not_named BEDS ucx RUN all_to_all ${not_named
 ibring_mpi_program(ibring-other-series-test other_series.cpp)
 set_target_properties(ibring-other-series-test PROPERTIES ENABLE_EXPORTS ON)
 ibring_mpi_test(other_series BEDS ucx PROGRAM ibring-other-series-test RUN shared_memory ${not_named}
-  SAYS_ONCE "warning.*built for Open MPI [45][.][01].*Open MPI 3[.]1[.]6")
+  SAYS_ONCE "warning.*built for Open MPI [456][.][01].*Open MPI 3[.]1[.]6")
+
+ibring_mpi_program(ibring-other-layout-test other_layout.cpp)
+target_link_libraries(ibring-other-layout-test PRIVATE ibring_opal ibring_common)
+set(other_layout BEDS ucx PROGRAM ibring-other-layout-test RUN shared_memory ${not_named} MPIRUN -x)
+ibring_mpi_test(debug_build ${other_layout} LARGER_CLASS=opal_object_t_class
+  SAYS_ONCE "warning.*built for Open MPI .* without --enable-debug")
+ibring_mpi_test(other_convertor ${other_layout} LARGER_CLASS=opal_convertor_t_class
+  SAYS_ONCE "warning.*built for Open MPI (4.1 without CUDA support|[56].0, .* other sizes)")
 
 add_test(NAME configure_without_headers
   COMMAND ${CMAKE_COMMAND} -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/no-headers -DSOURCE=${PROJECT_SOURCE_DIR}
