@@ -49,6 +49,8 @@ struct Capabilities {
     bool shared_receives = false;
     /// Every rail posts atomics, since any may be the way to a peer's rail 0, which executes them.
     bool atomics = false;
+    /// What every rail takes inline. A link takes less if its other end does.
+    std::uint32_t max_inline = 0;
     /// A failed link can be replaced.
     bool reconnects = false;
     /// Registering locks pages, so the locked-memory limit applies. False on UCX without an adapter.

@@ -3,8 +3,9 @@ set(series ompi${IBRING_OMPI_SERIES})
 
 # The module, without its fabric.
 add_library(ibring_mca STATIC
-  descriptors.cpp modex.cpp module.cpp one_sided.cpp peer_failures.cpp reporter.cpp user_memory.cpp
-  watched_memory.cpp ${series}/runtime.cpp $<$<EQUAL:${IBRING_OMPI_SERIES},5>:ompi5/deaths.cpp>)
+  descriptors.cpp modex.cpp module.cpp peer_failures.cpp reporter.cpp user_memory.cpp watched_memory.cpp
+  rdma/atomics.cpp rdma/completion.cpp rdma/registration.cpp rdma/transfers.cpp
+  ${series}/runtime.cpp $<$<EQUAL:${IBRING_OMPI_SERIES},5>:ompi5/deaths.cpp>)
 target_include_directories(ibring_mca PUBLIC ${series})
 target_compile_definitions(ibring_mca PUBLIC
   IBRING_MAJOR=${PROJECT_VERSION_MAJOR} IBRING_MINOR=${PROJECT_VERSION_MINOR} IBRING_PATCH=${PROJECT_VERSION_PATCH})

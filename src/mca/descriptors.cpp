@@ -32,12 +32,13 @@ Descriptor& make_descriptor(Module& module, std::size_t size, Bytes borrowed, st
     return descriptor;
 }
 
+/// ULFM's agreement asks for its whole message, however long, and sends as much as it is given. Nothing else
+/// asks for more than the limit.
 mca_btl_base_descriptor_t* allocate(Btl* btl, Endpoint* /*endpoint*/, std::uint8_t /*order*/,
                                     std::size_t size, std::uint32_t flags) noexcept {
     Module& module = Module::of(btl);
-    return size > btl->btl_max_send_size
-               ? nullptr
-               : module.guarded([&] { return &make_descriptor(module, size, {}, flags); });
+    return module.guarded(
+        [&] { return &make_descriptor(module, std::min(size, btl->btl_max_send_size), {}, flags); });
 }
 
 int release(Btl* btl, mca_btl_base_descriptor_t* descriptor) noexcept {
@@ -70,7 +71,7 @@ mca_btl_base_descriptor_t* prepare(Btl* btl, Endpoint* /*endpoint*/, opal_conver
         if (*size == 0) {
             return &make_descriptor(module, reserve, {}, flags);
         }
-        if (opal_convertor_need_buffers(convertor) != 0) {
+        if (!lies_in_place(convertor)) {
             return &pack(module, convertor, reserve, *size, flags);
         }
         const Bytes data = in_place(convertor, *size);

@@ -8,7 +8,17 @@ namespace ibring::mca {
 /// Fills in btl_alloc, btl_free and btl_prepare_src.
 void install_descriptors(Btl& btl);
 
-/// The next `length` bytes of a convertor that needs no buffers, where they lie.
+/// Whether the CPU can read a send's bytes as one run. If not, the convertor packs them.
+inline bool lies_in_place(const opal_convertor_t* convertor) {
+#ifdef CONVERTOR_ACCELERATOR // Until 5.0, GPU memory counted as needing buffers.
+    if ((convertor->flags & CONVERTOR_ACCELERATOR) != 0) {
+        return false;
+    }
+#endif
+    return opal_convertor_need_buffers(convertor) == 0;
+}
+
+/// The next `length` bytes of a convertor whose bytes lie in place.
 inline Bytes in_place(const opal_convertor_t* convertor, std::size_t length) {
     void* data = nullptr;
     opal_convertor_get_current_pointer(convertor, &data);

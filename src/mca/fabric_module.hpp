@@ -24,6 +24,8 @@ public:
           memory_(fabric_->registrar(), fabric_->capabilities().pins_pages, job),
           transport_(charge_and_gather_services()) {
         set_handle_size(transport_.handle_size());
+        // A put that goes inline needs no pinned source, so osc/rdma need not copy it to one.
+        btl_put_local_registration_threshold = fabric_->capabilities().max_inline;
         setup = fmt::format("{} cache={} pinned_limit={}", fabric_setup, to_string(memory_.mode()),
                             memory_.limit());
         job.threaded ? install<MultiThreaded>() : install<SingleThreaded>();
@@ -111,7 +113,7 @@ private:
                             std::uint32_t flags, mca_btl_base_tag_t tag,
                             mca_btl_base_descriptor_t** instead) noexcept {
         auto& self = static_cast<FabricModule&>(*btl);
-        if (payload_size == 0 || opal_convertor_need_buffers(convertor) == 0) [[likely]] {
+        if (payload_size == 0 || lies_in_place(convertor)) [[likely]] {
             const Bytes payload = payload_size == 0 ? Bytes{} : in_place(convertor, payload_size);
             const typename Threading::Enter entered(self.mutex);
             if (self.transport_.try_express(peer_of(endpoint), tag,
@@ -139,13 +141,13 @@ private:
         };
         // ob1 offers up to 256 bytes and its header, whatever the eager limit.
         const std::size_t size = header_size + payload_size;
-        if (size <= btl->btl_eager_limit &&
-            (payload_size == 0 || opal_convertor_need_buffers(convertor) == 0) && self.guarded(try_send))
-            [[likely]] {
+        if (size <= btl->btl_eager_limit && (payload_size == 0 || lies_in_place(convertor)) &&
+            self.guarded(try_send)) [[likely]] {
             return OPAL_SUCCESS;
         }
         if (instead != nullptr) {
-            *instead = btl->btl_alloc(btl, endpoint, order, size, flags);
+            *instead =
+                size <= btl->btl_eager_limit ? btl->btl_alloc(btl, endpoint, order, size, flags) : nullptr;
         }
         return OPAL_ERR_OUT_OF_RESOURCE;
     }

@@ -3,7 +3,7 @@
 #include "btl_interface.hpp"
 #include "mca/descriptors.hpp"
 #include "mca/modex.hpp"
-#include "mca/one_sided.hpp"
+#include "mca/rdma/entries.hpp"
 #include "mca/series.hpp"
 
 #include <fmt/format.h>
@@ -17,8 +17,8 @@ namespace {
 
 constexpr std::size_t unlimited = std::numeric_limits<std::size_t>::max();
 
-/// ob1 sends a handle behind a header of at most this size.
-constexpr std::size_t longest_ob1_header = 64;
+/// ob1 sends a handle behind a header of at most this size, which is that of a session's first message.
+constexpr std::size_t longest_ob1_header = 88;
 
 constexpr std::chrono::seconds time_to_refuse(10);
 
@@ -72,7 +72,9 @@ Module::Module(const Job& this_job) : Btl{}, job(this_job), threaded_(this_job.t
     btl_dump = dump;
     btl_mpool = &user_memory_;
     install_descriptors(*this);
-    install_one_sided(*this);
+    install_registration(*this);
+    install_transfers(*this);
+    install_atomics(*this);
 }
 
 void Module::set_handle_size(std::size_t size) {

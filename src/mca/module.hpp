@@ -4,6 +4,7 @@
 #include "mca/job.hpp"
 #include "mca/peer_failures.hpp"
 #include "mca/pool.hpp"
+#include "mca/rdma/handles.hpp"
 #include "mca/requests.hpp"
 #include "mca/user_memory.hpp"
 #include "memory/pinned_memory.hpp"
@@ -74,7 +75,7 @@ public:
     Pool<Descriptor> descriptors;
     Pool<TransferRequest> transfers;
     Pool<AtomicRequest> atomics;
-    std::vector<Region*> windows;
+    Handles handles;
     PeerFailures failures{*this};
     mca_btl_base_module_error_cb_fn_t error_callback = nullptr;
 

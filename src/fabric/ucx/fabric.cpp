@@ -40,6 +40,7 @@ UcxFabric::UcxFabric(const Settings& settings, const Log& log, PeerId self)
     const std::size_t max_inline = settings.disable.inline_data ? 0 : settings.max_inline;
     const std::size_t max_transfer = settings.max_transfer == 0 ? longest_transfer : settings.max_transfer;
     traits_.max_inline = static_cast<std::uint32_t>(std::min<std::size_t>(max_inline, inline_capacity));
+    capabilities_.max_inline = traits_.max_inline;
     traits_.send_depth = static_cast<std::uint32_t>(settings.send_depth);
     traits_.max_transfer = static_cast<std::uint32_t>(std::min(max_transfer, longest_transfer));
 

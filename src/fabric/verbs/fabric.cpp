@@ -19,11 +19,13 @@ Capabilities capabilities_of(const Hardware& hardware) {
                               .completion_capacity = first.completion_capacity,
                               .shared_receives = first.receives != nullptr,
                               .atomics = true,
+                              .max_inline = first.max_inline,
                               .reconnects = true};
     for (const LocalPort& rail : hardware.rails) {
         capabilities.completion_capacity =
             std::min(capabilities.completion_capacity, rail.completion_capacity);
         capabilities.atomics = capabilities.atomics && rail.adapter.capabilities.atomics;
+        capabilities.max_inline = std::min(capabilities.max_inline, rail.max_inline);
         if (rail.is_iwarp()) {
             capabilities.read_sink_access = Access::local_write | Access::remote_write;
         }
