@@ -25,14 +25,6 @@ struct Disabled {
     bool in_order = false;
 };
 
-/// Faults that tests cause on purpose.
-struct Faults {
-    bool wire_version = false;    ///< Claim another version.
-    bool lose_handshakes = false; ///< Drop the first copies of each handshake datagram.
-    bool bad_key = false;         ///< Offer buffers under a wrong key.
-    bool stale_cache = false;     ///< Ignore changes to cached pages.
-};
-
 struct Settings {
     // Selection
     FabricChoice fabric = FabricChoice::automatic;
@@ -89,12 +81,6 @@ struct Settings {
     bool stats = false;
     std::size_t verbose = 0;
     Disabled disable;
-    Faults inject;
-
-    /// The wire version that this rank claims.
-    [[nodiscard]] std::uint16_t claimed_version(std::uint16_t real) const {
-        return static_cast<std::uint16_t>(real + (inject.wire_version ? 1 : 0));
-    }
 };
 
 } // namespace ibring

@@ -20,9 +20,9 @@ constexpr std::string_view parameter_prefix = "btl_ibring_";
 constexpr std::array<std::string_view, 4> section_keys = {"vendor", "part", "driver", "tested"};
 
 /// Parameters that have done their work by the time that a device is known.
-constexpr std::array<std::string_view, 14> too_late = {
+constexpr std::array<std::string_view, 13> too_late = {
     "fabric",    "if_include", "if_exclude", "max_rails", "device_file", "exclusivity", "connector",
-    "gid_index", "pkey",       "disable",    "inject",    "verbose",     "stats",       "cache"};
+    "gid_index", "pkey",       "disable",    "verbose",   "stats",       "cache"};
 
 bool is_too_late(std::string_view name) {
     return std::ranges::find(too_late, name) != too_late.end();

@@ -108,8 +108,6 @@ std::vector<Parameter> make_table() {
          "What to print: 1 adds devices and connections, 2 transfers, 3 every record's header"},
         {"disable", 8, flags(&S::disable, {{"ud", &Disabled::ud}, {"srq", &Disabled::srq}, {"inline", &Disabled::inline_data}, {"atomics", &Disabled::atomics}, {"in_order", &Disabled::in_order}}),
          "Device capabilities to leave unused, as if the card lacked them"},
-        {"inject", 9, flags(&S::inject, {{"wire_version", &Faults::wire_version}, {"lose_handshakes", &Faults::lose_handshakes}, {"bad_key", &Faults::bad_key}, {"stale_cache", &Faults::stale_cache}}),
-         "Faults to cause on purpose. For tests only: stale_cache corrupts data"},
     };
     // clang-format on
 }

@@ -13,8 +13,7 @@ PinnedMemory::PinnedMemory(Registrar& registrar, const Settings& settings, Count
                            std::size_t limit, std::unique_ptr<PageWatch> watch,
                            RegistrationTimer::Clock clock)
     : timer_{.clock = clock}, budget_(registrar, counters, timer_, limit), registrar_(registrar),
-      counters_(counters), ignore_changes_(settings.inject.stale_cache), watch_(std::move(watch)),
-      sightings_(settings.cache_entries),
+      counters_(counters), watch_(std::move(watch)), sightings_(settings.cache_entries),
       cache_(counters, sightings_, settings.cache_bytes != 0 ? settings.cache_bytes : limit / 4 * 3,
              settings.cache_entries),
       user_heap_(*this, topology_, std::move(log)) {}
@@ -130,10 +129,8 @@ void PinnedMemory::collect() {
         return;
     }
     for (const AddressRange pages : watch_->take_changes()) {
-        if (!ignore_changes_) {
-            cache_.invalidate(pages);
-            sightings_.pages_changed(pages);
-        }
+        cache_.invalidate(pages);
+        sightings_.pages_changed(pages);
     }
 }
 
@@ -165,7 +162,7 @@ Pin PinnedMemory::pin_afresh(std::byte* base, std::size_t length, Access access)
 bool PinnedMemory::start_watching(AddressRange range) {
     const bool watched = watch_->watch(range.pages());
     collect();
-    return watched || ignore_changes_;
+    return watched;
 }
 
 int PinnedMemory::register_timed(std::byte* base, std::size_t length, Access access, RailSet rails,

@@ -102,7 +102,6 @@ private:
     PinBudget budget_; ///< Before every pin, since each refunds it.
     Registrar& registrar_;
     Counters& counters_;
-    bool ignore_changes_;
     std::size_t external_ = 0;
     Refusal refusal_;
     Topology topology_;

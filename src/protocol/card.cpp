@@ -9,7 +9,7 @@ namespace ibring {
 std::vector<std::byte> make_card(const Settings& settings, const Capabilities& capabilities, Bytes address) {
     const wire::Card terms{
         .magic = wire::Card::expected_magic,
-        .version = settings.claimed_version(wire_version),
+        .version = wire_version,
         .shared_receives = static_cast<std::uint8_t>(capabilities.shared_receives),
         .atomics = static_cast<std::uint8_t>(capabilities.atomics),
         .eager_limit = static_cast<std::uint32_t>(settings.eager_limit),
@@ -30,11 +30,10 @@ PeerCard read_card(Bytes card, const Settings& settings, const std::function<std
     if (!terms || terms->magic != wire::Card::expected_magic) {
         throw malformed();
     }
-    const auto version = settings.claimed_version(wire_version);
-    if (terms->version != version) {
+    if (terms->version != wire_version) {
         throw Error("",
                     fmt::format("{} speaks wire version {}, and this rank speaks {}", owner(), terms->version,
-                                version),
+                                wire_version),
                     reinstall);
     }
     if (terms->receive_window == 0 || terms->receive_window > wire::max_receive_window) {

@@ -222,13 +222,7 @@ private:
         offer.handle.key = key_of(pin);
     }
 
-    [[nodiscard]] RemoteKey key_of(const Pin& pin) const {
-        RemoteKey key = pin.registration().remote_key;
-        if (core_.settings.inject.bad_key) {
-            std::ranges::transform(key, key.begin(), [](std::byte b) { return b ^ std::byte{0x5a}; });
-        }
-        return key;
-    }
+    [[nodiscard]] RemoteKey key_of(const Pin& pin) const { return pin.registration().remote_key; }
 
     const Pin* pin_chunk(Offer& offer, Session<F>* reader, const wire::Range& range) {
         const std::size_t charge = core_.memory.charge(range.length, all_rails);

@@ -4,7 +4,8 @@ ibring_mpi_program(ibring-mpi-test
   scenarios/container.cpp scenarios/dynamic.cpp scenarios/floods.cpp scenarios/messages.cpp
   scenarios/one_sided.cpp scenarios/outages.cpp scenarios/paths.cpp scenarios/threads.cpp)
 
-set(one_host model ucx rxe siw)
+# Emulated jobs are slow. CI runs one only for what needs the kernel, and scripts/soak runs the rest.
+set(one_host model ucx SOAK rxe siw)
 
 include(cases/traffic.cmake)
 include(cases/features.cmake)

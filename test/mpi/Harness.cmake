@@ -53,18 +53,20 @@ ibring_guest_fixture(two-hosts --rails 2 --mtu 1500,9000 --decoy --memory 2048)
 #   COMMAND word...         instead of mpirun and a program
 #   REPEAT n, TIMEOUT s     runs (1), and the limit for each (120)
 #   CORE                    adds the label "core", the selection for a short run
+#   SOAK bed...             further beds, on which only scripts/soak runs the job
 #   ALONE                   no other test runs meanwhile, as always in guests
 #   MEMLOCK kib             runs as an ordinary user under this locked-memory limit; not on ucx
 # On the model; other beds ignore these:
 #   HOSTS n                 the ranks are dealt in blocks to the apparent hosts node0, node1 and so on
 #   PORTS statement...      the adapters and their quirks, as docs/model.md describes
-# In guests only:
+# In guests; other beds ignore these:
 #   BEFORE, AFTER script    shell commands for every host; AFTER runs whatever happened
 #
 # The job must succeed, and finish each scenario. Each rank's counters must name the bed's fabric and
 # show nothing left registered. Any ibring message that no pattern expects is a fault. Besides:
 #   EXPECT condition...     "SCOPE A+B RELATION C", of counters and numbers, or "SCOPE WORD is TEXT";
-#                           SCOPE is each, some, sum or rankN
+#                           SCOPE is each, some, sum or rankN. After the word "model", the counters are the
+#                           modelled adapter's own
 #   REPORTS n               how many ranks print counters, if not RANKS
 #   SAYS pattern...         Python regular expressions that the output must match; no rank may print two
 #                           messages that match the same one
@@ -77,9 +79,9 @@ function(ibring_mpi_test name)
   set(flags FAILS MAY_FAIL ANY_STATUS)
   set(values RANKS REPORTS REPEAT TIMEOUT BEFORE AFTER MEMLOCK HOSTS)
   set(lists PORTS SET LAST_RANK_SET MCA MPIRUN EXPECT SAYS SAYS_ONCE MAY_SAY NEVER_SAYS)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "CORE;ALONE;${flags}" "PROGRAM;${values}" "BEDS;RUN;COMMAND;${lists}")
-  if(arg_UNPARSED_ARGUMENTS OR NOT arg_BEDS)
-    message(FATAL_ERROR "ibring_mpi_test(${name}) needs BEDS, and no stray word: ${arg_UNPARSED_ARGUMENTS}")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "CORE;ALONE;${flags}" "PROGRAM;${values}" "BEDS;SOAK;RUN;COMMAND;${lists}")
+  if(arg_UNPARSED_ARGUMENTS OR NOT (arg_BEDS OR arg_SOAK))
+    message(FATAL_ERROR "ibring_mpi_test(${name}) needs BEDS or SOAK, and no stray word: ${arg_UNPARSED_ARGUMENTS}")
   endif()
 
   set(options --launcher=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/ibring-run --model=$<TARGET_FILE:ibring-model>)
@@ -104,6 +106,7 @@ function(ibring_mpi_test name)
 
   if(NOT TARGET ibring_ucx)
     list(REMOVE_ITEM arg_BEDS ucx)
+    list(REMOVE_ITEM arg_SOAK ucx)
   endif()
   if(arg_CORE)
     set(core core)
@@ -111,10 +114,13 @@ function(ibring_mpi_test name)
   set(fixture_rxe guest)
   set(fixture_siw guest)
   set(fixture_hosts two-hosts)
-  foreach(bed IN LISTS arg_BEDS)
+  foreach(bed IN LISTS arg_BEDS arg_SOAK)
     add_test(NAME ${bed}.${name} COMMAND ${Python3_EXECUTABLE} -B ${mpi_test_dir}/driver.py
       --bed=${bed} --state=${PROJECT_BINARY_DIR}/test/${fixture_${bed}} ${options})
     set_tests_properties(${bed}.${name} PROPERTIES LABELS "${bed};${core}" FIXTURES_REQUIRED "${fixture_${bed}}")
+    if(bed IN_LIST arg_SOAK)
+      set_tests_properties(${bed}.${name} PROPERTIES LABELS soak)
+    endif()
     # An emulated job needs the cores to itself, and some cases reconfigure their guest.
     if(arg_ALONE OR fixture_${bed})
       set_tests_properties(${bed}.${name} PROPERTIES RUN_SERIAL ON)

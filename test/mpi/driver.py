@@ -31,14 +31,13 @@ class Bed:
     hosts: tuple[str, ...] = ()
 
 
-# The scenarios aim at the built-in thresholds, so the beds undo what the device table changes of those.
 BEDS = {
     "model": Bed("verbs", []),
-    "ucx": Bed("ucx", ["fabric=ucx", "burst_limit=16k"]),
-    "rxe": Bed("verbs", ["if_include=rxe0", "chunk_size=512k"], "guest"),
+    "ucx": Bed("ucx", ["fabric=ucx"]),
+    "rxe": Bed("verbs", ["if_include=rxe0"], "guest"),
     "siw": Bed("verbs", ["if_include=siw0"], "guest"),
     # A busy machine stalls a guest for longer than the default time-out, and rxe can fail on a repeated read.
-    "hosts": Bed("verbs", ["chunk_size=512k", "ack_timeout=18"], "two-hosts", ("node0", "node1")),
+    "hosts": Bed("verbs", ["ack_timeout=18"], "two-hosts", ("node0", "node1")),
 }
 
 ENVIRONMENT = {
@@ -123,6 +122,8 @@ def job_command(options: argparse.Namespace, bed: Bed) -> list[str]:
 
 def on_model(options: argparse.Namespace) -> list[str]:
     command = [options.model, *(f"--port={statement}" for statement in options.ports)]
+    if any(condition.startswith("model ") for condition in options.expect):
+        command.append("--port=stats")
     return command + ([] if options.memlock is None else [f"--memlock={options.memlock}"])
 
 
@@ -132,7 +133,7 @@ def in_guest(options: argparse.Namespace, bed: Bed, host: str = "") -> list[str]
 
 
 def on_every_host(options: argparse.Namespace, bed: Bed, script: str | None) -> None:
-    for host in (bed.hosts or ("",)) if script else ():
+    for host in (bed.hosts or ("",)) if script and bed.script else ():
         subprocess.run([*in_guest(options, bed, host), "sh", "-ec", str(script)], check=True)
 
 
@@ -176,8 +177,6 @@ def shortened(text: str) -> str:
 def main() -> int:
     options = parse_options()
     bed = BEDS[options.bed]
-    if not bed.script and (options.before or options.after):
-        sys.exit("driver: only a guest can be reconfigured")
     if options.bed == "ucx" and options.memlock:
         sys.exit("driver: MEMLOCK needs the model or a guest")
     if options.bed == "model":

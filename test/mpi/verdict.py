@@ -36,8 +36,8 @@ class Outcome:
     err: str
 
 
-def reports_in(text: str) -> list[Report]:
-    lines = re.findall(r"btl=ibring rank=.*", text)
+def reports_in(text: str, start: str = "btl=ibring rank=") -> list[Report]:
+    lines = re.findall(f"{start}.*", text)
     return [dict(re.findall(r"(\w+)=(\S*)", line)) for line in lines]
 
 
@@ -74,8 +74,12 @@ def counter_faults(outcome: Outcome, case: argparse.Namespace, fabric: str) -> I
         conditions = ALWAYS + case.expect
         if not any(" fabric is " in condition for condition in conditions):
             conditions.append(f"each fabric is {fabric}")
+        adapters = reports_in(outcome.err, "model host=")
         for condition in conditions:
-            if not holds(condition, reports):
+            if condition.startswith("model "):
+                if not (adapters and holds(condition.removeprefix("model "), adapters)):
+                    yield f"the modelled adapter's counts contradict '{condition}'"
+            elif not holds(condition, reports):
                 yield f"the counters contradict '{condition}'"
 
 

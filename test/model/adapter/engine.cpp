@@ -32,12 +32,21 @@ void print_counts() {
     const Engine& engine = Engine::instance();
     const Counts& counts = engine.counts;
     if (engine.pid == getpid() && engine.net.ports[port_id(this_host(), 0, 1)].stats) {
-        std::fprintf(stderr,
-                     "model host=%s requests=%lu completions=%lu registrations=%lu relaxed_registrations=%lu "
-                     "not_ready=%lu lost_datagrams=%lu most_queue_pairs=%lu most_pinned=%lu\n",
-                     host_name(this_host()).c_str(), counts.requests, counts.completions,
-                     counts.registrations, counts.relaxed_registrations, counts.not_ready,
-                     counts.lost_datagrams, counts.most_queue_pairs, counts.most_pinned);
+        std::string line = "model host=" + host_name(this_host());
+        for (const auto& [name, value] : {std::pair{"requests", counts.requests},
+                                          {"inline_requests", counts.inline_requests},
+                                          {"atomics", counts.atomics},
+                                          {"shared_receives", counts.shared_receives},
+                                          {"completions", counts.completions},
+                                          {"registrations", counts.registrations},
+                                          {"relaxed_registrations", counts.relaxed_registrations},
+                                          {"not_ready", counts.not_ready},
+                                          {"lost_datagrams", counts.lost_datagrams},
+                                          {"most_queue_pairs", counts.most_queue_pairs},
+                                          {"most_pinned", counts.most_pinned}}) {
+            line += std::string(" ") + name + "=" + std::to_string(value);
+        }
+        std::fprintf(stderr, "%s\n", line.c_str());
     }
 }
 

@@ -14,6 +14,9 @@ class QueuePair;
 /// What the process asked of its adapters. The `stats` property prints it at exit.
 struct Counts {
     std::uint64_t requests = 0;
+    std::uint64_t inline_requests = 0;
+    std::uint64_t atomics = 0;
+    std::uint64_t shared_receives = 0;
     std::uint64_t completions = 0;
     std::uint64_t registrations = 0;
     std::uint64_t relaxed_registrations = 0;

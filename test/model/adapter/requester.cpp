@@ -126,6 +126,8 @@ int Requester::post(const ibv_send_wr& posted) {
     ++posted_;
     Engine& engine = owner_.engine;
     ++engine.counts.requests;
+    engine.counts.inline_requests += (request.flags & IBV_SEND_INLINE) != 0 ? 1 : 0;
+    engine.counts.atomics += request.way == Request::Way::atomic ? 1 : 0;
     if (owner_.state == IBV_QPS_ERR) {
         flush(IBV_WC_WR_FLUSH_ERR);
         return 0;

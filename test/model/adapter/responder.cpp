@@ -174,6 +174,7 @@ ibv_wc_status Responder::scatter(const Pieces& pieces, std::uint32_t offset,
 /// Uses up a receive. False if it was not fit for the packet.
 bool Responder::receive(const Packet& packet) {
     const ReceiveQueue::Receive& slot = receives().pop();
+    owner_.engine.counts.shared_receives += owner_.srq != nullptr ? 1 : 0;
     if (auto* shared = static_cast<SharedReceiveQueue*>(owner_.srq);
         shared != nullptr && shared->receives.size() < shared->limit) {
         shared->limit = 0;

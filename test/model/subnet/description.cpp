@@ -43,6 +43,7 @@ void set_property(Port& port, const std::string& name, const std::string& value)
                                                            {"unordered", &Port::unordered},
                                                            {"backwards", &Port::backwards},
                                                            {"corrupt_keys", &Port::corrupt_keys},
+                                                           {"corrupt_reads", &Port::corrupt_reads},
                                                            {"stats", &Port::stats}};
     static const std::map<std::string, Quantity> quantities{
         {"gbits", {&Port::gbits, 1}},

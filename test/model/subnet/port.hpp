@@ -48,6 +48,7 @@ struct Port {
     bool unordered = false;
     bool backwards = false;
     bool corrupt_keys = false;
+    bool corrupt_reads = false;
     bool stats = false;
 
     std::uint32_t gbits = 50;

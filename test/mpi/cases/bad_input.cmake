@@ -16,48 +16,33 @@ ibring_mpi_test(pinned_limit_too_low BEDS ucx FAILS RUN all_to_all
   SET pinned_limit=16k
   SAYS "error.*[0-9] ?[KM]iB.*pinned_limit")
 
-ibring_mpi_test(unknown_device BEDS rxe FAILS RUN all_to_all
+ibring_mpi_test(unknown_device BEDS model FAILS RUN all_to_all
   SET if_include=mlx5_7
-  SAYS "error.*mlx5_7.*rxe0")
-ibring_mpi_test(port_down BEDS rxe FAILS RUN all_to_all
-  BEFORE "ip link set rail1 down" AFTER "ip link set rail1 up"
-  SET if_include=rxe1
-  SAYS "error.*rxe1.*down")
-ibring_mpi_test(memlock_too_low BEDS rxe FAILS RUN all_to_all MEMLOCK 32
+  SAYS "error.*mlx5_7.*model0")
+ibring_mpi_test(port_down BEDS model PORTS "model1 down" FAILS RUN all_to_all
+  SET if_include=model1
+  SAYS "error.*model1.*down")
+ibring_mpi_test(memlock_too_low BEDS model SOAK rxe FAILS RUN all_to_all MEMLOCK 32
   SAYS "error.*ulimit -l")
-ibring_mpi_test(wire_version BEDS ucx rxe FAILS RUN all_to_all
-  LAST_RANK_SET inject=wire_version
-  SAYS "error.*version")
-ibring_mpi_test(failed_completion CORE BEDS rxe FAILS RUN large_sizes
-  SET inject=bad_key
-  SAYS "error.*rxe0.*remote access error")
-# siw answers a wrong key by closing the connection, so each new link fails in turn until the deadline.
-ibring_mpi_test(failed_completion BEDS siw FAILS RUN large_sizes
-  SET inject=bad_key peer_timeout=2
-  SAYS "error.*siw0" MAY_SAY "warning.*siw0")
+ibring_mpi_test(failed_completion CORE BEDS model PORTS corrupt_keys FAILS RUN large_sizes
+  SAYS "error.*model0.*remote access error")
 
-# No usable port: in a guest every link is down, and natively there is no adapter at all.
-function(without_ports bed)
-  ibring_mpi_test(silent_when_unused BEDS ${bed} ${ARGN} RUN all_to_all REPORTS 0
-    SET fabric= if_include=
+# No usable port: every one is down, or there is no adapter at all.
+function(without_ports name statement)
+  ibring_mpi_test(silent_when_unused_${name} BEDS model PORTS ${statement} ${ARGN} RUN all_to_all REPORTS 0
     MCA btl=^tcp,uct,openib,ofi,usnic
     NEVER_SAYS "(?i)ibring|ucx|warning")
   if(TARGET ibring_ucx)
-    ibring_mpi_test(fallback_notice BEDS ${bed} ${ARGN} RANKS 4 RUN all_to_all
-      SET fabric= if_include=
+    ibring_mpi_test(fallback_notice_${name} BEDS model PORTS ${statement} ${ARGN} RANKS 4 RUN all_to_all
       SAYS_ONCE "UCX" EXPECT "each fabric is ucx")
   endif()
 endfunction()
-without_ports(rxe
-  BEFORE "ip link set rail0 down && ip link set rail1 down && ip link set rail2 down"
-  AFTER "ip link set rail0 up && ip link set rail1 up && ip link set rail2 up")
-if(NOT EXISTS /dev/infiniband)
-  without_ports(ucx CORE)
-endif()
+without_ports(down down)
+without_ports(absent present=0 CORE)
 
-ibring_mpi_test(verbose BEDS ucx rxe RUN all_to_all two_way_flood=40
+ibring_mpi_test(verbose BEDS model ucx RUN all_to_all two_way_flood=40 large_sizes=1048576
   SET verbose=3
-  SAYS ":0. rank 1 on [^ ]+ connected on" ":1. rank 0 on [^ ]+ get of 102400 bytes"
+  SAYS ":0. rank 1 on [^ ]+ connected on" ":1. rank 0 on [^ ]+ get of 1048576 bytes"
     "sent by ring: message seq=[0-9]+ ack=" "received by queue: message seq=0 ")
 
 ibring_mpi_test(ompi_info CORE BEDS ucx

@@ -1,33 +1,33 @@
 # Threads, one-sided communication and dynamic processes.
 set(threaded --threads threads_flood threads_large threads_one_sided)
 ibring_mpi_test(threads CORE BEDS ${one_host} RUN ${threaded} MCA mpi_yield_when_idle=1)
-ibring_mpi_test(threads_rdmacm BEDS rxe RUN ${threaded} SET connector=rdmacm MCA mpi_yield_when_idle=1
+ibring_mpi_test(threads_rdmacm SOAK rxe RUN ${threaded} SET connector=rdmacm MCA mpi_yield_when_idle=1
   EXPECT "each connector is rdmacm")
 ibring_mpi_test(threads_first_sends BEDS ${one_host} RANKS 4 RUN --threads threads_flood=10
   EXPECT "each connections == 3")
 
 set(one_sided put_and_get requests_and_flushes accumulate accumulate_one fetch_and_op compare_and_swap)
-ibring_mpi_test(one_sided CORE BEDS ${one_host} RUN ${one_sided} EXPECT "each puts > 0" "each gets > 0")
+ibring_mpi_test(one_sided CORE BEDS model ucx siw SOAK rxe RUN ${one_sided} EXPECT "each puts > 0" "each gets > 0")
 
 # Between hosts, the osc/rdma of Open MPI 4.1 waits for a dynamic window's lock while holding it, on any BTL.
 # There the two-sided component serves such windows.
 if(TEST_MPI_VERSION VERSION_LESS 5)
   set(kinds =static)
-  ibring_mpi_test(dynamic_windows BEDS hosts RUN accumulate MCA osc=pt2pt)
+  ibring_mpi_test(dynamic_windows BEDS model HOSTS 2 RUN accumulate MCA osc=pt2pt)
 endif()
 
 # Ranks of one host lock a window with the CPU's atomics, so only two hosts use ibring's.
-ibring_mpi_test(one_sided CORE BEDS hosts RANKS 4
+ibring_mpi_test(one_sided_between_hosts CORE BEDS model hosts HOSTS 2 RANKS 4
   RUN sleeping_target fetch_and_op=20 compare_and_swap=5 accumulate${kinds} accumulate_one
   EXPECT "each atomics >= 20" "each message_atomics == 0")
-ibring_mpi_test(one_sided_modes BEDS hosts RUN put_and_get${kinds} requests_and_flushes sleeping_target
+ibring_mpi_test(one_sided_modes CORE BEDS model SOAK hosts HOSTS 2
+  RUN put_and_get${kinds} requests_and_flushes sleeping_target
   EXPECT "each puts > 0" "each gets > 0" "each atomics > 0")
-ibring_mpi_test(one_sided_without_atomics BEDS hosts
+ibring_mpi_test(one_sided_without_atomics BEDS model HOSTS 2 PORTS no_atomics
   RUN fetch_and_op=20 compare_and_swap=5 accumulate${kinds} accumulate_one
-  SET disable=atomics
   EXPECT "each atomics == 0" "each message_atomics >= 20")
 
 ibring_mpi_test(spawn CORE BEDS ${one_host} RUN spawn REPORTS 4
   SAYS "passed spawned" EXPECT "each ring_sends > 0" "each gets > 0")
-ibring_mpi_test(connect_and_accept BEDS ucx rxe RANKS 1 RUN connect_and_accept REPORTS 3
+ibring_mpi_test(connect_and_accept BEDS model ucx RANKS 1 RUN connect_and_accept REPORTS 3
   SAYS "passed server" "passed client" EXPECT "sum gets > 0")

@@ -1,14 +1,18 @@
-# Point-to-point traffic. Starting a job costs seconds in a guest, so each runs many scenarios.
+# Point-to-point traffic. Starting a job costs more than most scenarios, so each runs many scenarios.
 set(sizes small_sizes medium_sizes large_sizes)
 set(tiny ring_size=1k ring_threshold=2 receive_window=2 receive_buffers_max=4 send_buffers_max=2
   send_depth=16 cq_size=128)
 set(through_rings "each ring_sends > 0" "each queue_sends > 0")
 
-ibring_mpi_test(messages CORE BEDS ${one_host}
+ibring_mpi_test(messages CORE BEDS model ucx rxe siw
   RUN ${sizes} datatypes remapped read_only passing_a_read one_way_stream two_way_flood
     burst_then_finalize
   EXPECT ${through_rings} "each gets > 0" "each pipeline_chunks > 0" "sum credit_updates > 0"
     "each link_failures == 0")
+
+ibring_mpi_test(messages_between_hosts CORE BEDS model HOSTS 2 RANKS 4
+  RUN ${sizes} all_to_all datatypes one_way_stream two_way_flood burst_then_finalize
+  EXPECT ${through_rings} "each gets > 0" "each link_failures == 0")
 
 # A round trip on the virtual wire is slow, so the byte-by-byte sweeps stay on one host.
 ibring_mpi_test(messages CORE BEDS hosts
@@ -25,7 +29,7 @@ ibring_mpi_test(tiny_pools CORE BEDS ${one_host}
   SET ${tiny}
   EXPECT ${through_rings} "each waited_sends > 0" "each link_failures == 0")
 
-ibring_mpi_test(no_rings BEDS ucx rxe
+ibring_mpi_test(no_rings BEDS model ucx
   RUN two_way_flood one_way_stream bsend_then_finalize
   SET max_rings=0
   EXPECT "each ring_sends == 0")
@@ -46,18 +50,25 @@ ibring_mpi_test(write_rendezvous BEDS ${one_host}
   SET rendezvous=write
   EXPECT "each puts > 0" "each gets == 0")
 
-ibring_mpi_test(lost_handshakes BEDS rxe RANKS 4
-  RUN all_to_all
-  SET inject=lose_handshakes
-  EXPECT "each connector is ud" "each connections == 3")
+ibring_mpi_test(lost_datagrams BEDS model HOSTS 2 RANKS 4
+  PORTS "lose_first_datagrams=2 lose_datagrams=10 repeat_datagrams=10"
+  RUN all_to_all two_way_flood=200
+  EXPECT "each connector is ud" "model each lost_datagrams >= 2")
 
-# A card without the capability. osc/rdma is in each run, since it asks the most of a card.
-set(a_bit_of_everything small_sizes large_sizes=1048576 two_way_flood=200 put_and_get fetch_and_op)
+# A card without a capability, and one on which it is turned off. osc/rdma is in each run, since it asks the
+# most of a card.
+set(a_bit_of_everything small_sizes large_sizes=1048576 two_way_flood=200 put_and_get=static fetch_and_op)
 ibring_mpi_test(without_ud BEDS rxe RUN ${a_bit_of_everything} SET disable=ud
   EXPECT "each connector is rdmacm")
-foreach(capability srq inline atomics)
-  ibring_mpi_test(without_${capability} BEDS rxe RUN ${a_bit_of_everything} SET disable=${capability}
-    EXPECT ${through_rings} "each link_failures == 0")
+set(capabilities srq inline atomics)
+set(lacks no_srq max_inline=0 no_atomics)
+set(uses shared_receives inline_requests atomics)
+set(works BEDS model HOSTS 2 RUN ${a_bit_of_everything} EXPECT ${through_rings} "each link_failures == 0")
+ibring_mpi_test(with_everything ${works}
+  "model sum shared_receives > 0" "model sum inline_requests > 0" "model sum atomics > 0")
+foreach(capability lack use IN ZIP_LISTS capabilities lacks uses)
+  ibring_mpi_test(without_${capability} ${works} "model sum ${use} == 0" PORTS ${lack})
+  ibring_mpi_test(disabled_${capability} ${works} "model sum ${use} == 0" SET disable=${capability})
 endforeach()
 
 # UCX's other ways of moving bytes.
@@ -71,25 +82,23 @@ ibring_mpi_test(cma_forbidden BEDS ucx RUN cross_memory_attach_is_forbidden ${a_
   SET verbose=1
   SAYS "without cross-memory attach" NEVER_SAYS "with cross-memory attach")
 
-ibring_mpi_test(low_memlock BEDS rxe MEMLOCK 8192
+ibring_mpi_test(low_memlock BEDS model SOAK rxe MEMLOCK 8192
   RUN exchange=96
   EXPECT "each pinned_peak <= 8388608" "each pipeline_chunks > 96" "each copied_chunks == 0")
 
 # scripts/soak raises the count through IBRING_TEST_REPEAT.
-ibring_mpi_test(exit_delays BEDS ucx rxe RANKS 4 REPEAT 3 RUN exit_delays)
-ibring_mpi_test(exit_delays BEDS siw RANKS 4 RUN exit_delays)
+ibring_mpi_test(exit_delays BEDS ${one_host} RANKS 4 REPEAT 3 RUN exit_delays)
 
-# What a guest is too slow for.
-ibring_mpi_test(past_4_gib BEDS ucx RUN past_4_gib
+ibring_mpi_test(past_4_gib BEDS model SOAK ucx RUN past_4_gib
   EXPECT "rank1 gets == 1" "rank1 rail0_bytes > 4294967296")
-ibring_mpi_test(sixteen_ranks BEDS ucx RANKS 16
+ibring_mpi_test(sixteen_ranks BEDS model SOAK ucx RANKS 16
   RUN all_to_all sleeping_receiver=200 two_way_flood=200
   SET max_rings=4
   EXPECT "each connections >= 15")
 
-ibring_mpi_test(loss_and_delay BEDS hosts
+ibring_mpi_test(loss_and_delay SOAK hosts
   BEFORE "tc qdisc add dev rail0 root netem loss 1% delay 1ms limit 100000"
   AFTER "tc qdisc del dev rail0 root"
   RUN all_to_all two_way_flood=100 large_sizes=131072
   SET if_include=rxe0 ack_timeout=16
-  MAY_SAY "warning")
+  MAY_SAY "warning.*rxe0: the link to rank . on node. .* failed.*nothing was lost")

@@ -1,4 +1,5 @@
 // The pages under a cached buffer change. Two ranks: rank 0 owns the buffer, and rank 1 is its plain peer.
+#include "deaf_watch.hpp"
 #include "page_changes.hpp"
 #include "support/counters.hpp"
 #include "support/harness.hpp"
@@ -134,16 +135,18 @@ SCENARIO(hooked_pages) {
     try_ways(one_chunk, [](const Way& way) { return way.kind == Kind::hooked; });
 }
 
-// With invalidation off, each way must corrupt a transfer, or its test above proves nothing.
+// With a watch that hears nothing, each way must corrupt a transfer, or its test above proves nothing.
 // The cache holds one entry, so using `plain` clears out the last way's.
 SCENARIO(stale_pages) {
+    deafen_the_watch();
     const Buffer plain(one_chunk);
     for (const Way& way : page_changes::ways()) {
         for (const Side side : sides) {
             CHECK(becomes_cached(side, plain.bytes()));
             const Outcome outcome = try_way(way, side, plain.bytes());
             const bool harmless = way.kind == Kind::advisory || !outcome.same_address;
-            require(outcome.was_cached && (harmless || !outcome.arrived), way, side, outcome);
+            require(way.kind == Kind::uncached || (outcome.was_cached && (harmless || !outcome.arrived)), way,
+                    side, outcome);
         }
     }
 }

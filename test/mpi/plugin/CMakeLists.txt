@@ -1,7 +1,7 @@
 # How the plugin behaves as Open MPI's guest.
 ibring_mpi_program(ibring-lifecycle-test lifecycle.cpp)
-ibring_mpi_test(unloads BEDS ucx rxe PROGRAM ibring-lifecycle-test RUN --unloads)
-ibring_mpi_test(unloads_with_hooks BEDS ucx rxe PROGRAM ibring-lifecycle-test RUN --unloads
+ibring_mpi_test(unloads BEDS model ucx SOAK rxe PROGRAM ibring-lifecycle-test RUN --unloads)
+ibring_mpi_test(unloads_with_hooks BEDS model ucx PROGRAM ibring-lifecycle-test RUN --unloads
   SET cache=hooks EXPECT "each cache is hooks")
 ibring_mpi_test(tool_precedes_mpi BEDS ucx PROGRAM ibring-lifecycle-test RUN --tool-precedes-mpi)
 ibring_mpi_test(tool_follows_mpi BEDS ucx PROGRAM ibring-lifecycle-test RUN --tool-follows-mpi)
@@ -41,6 +41,13 @@ ibring_mpi_test(debug_build ${other_layout} LARGER_CLASS=opal_object_t_class
 ibring_mpi_test(other_convertor ${other_layout} LARGER_CLASS=opal_convertor_t_class
   SAYS_ONCE "warning.*built for Open MPI (4.1 without CUDA support|[56].0, .* other sizes)")
 
+ibring_mpi_program(ibring-other-wire-test other_wire_version.cpp)
+pkg_check_modules(TEST_PMIX REQUIRED pmix)
+target_include_directories(ibring-other-wire-test SYSTEM PRIVATE ${TEST_PMIX_INCLUDE_DIRS})
+set_target_properties(ibring-other-wire-test PROPERTIES ENABLE_EXPORTS ON)
+ibring_mpi_test(wire_version BEDS model ucx PROGRAM ibring-other-wire-test FAILS RUN first_contact
+  SAYS "error.*version")
+
 add_test(NAME configure_without_headers
   COMMAND ${CMAKE_COMMAND} -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/no-headers -DSOURCE=${PROJECT_SOURCE_DIR}
     -DGENERATOR=${CMAKE_GENERATOR} -P ${CMAKE_CURRENT_SOURCE_DIR}/WithoutHeaders.cmake)
@@ -48,7 +55,7 @@ set_tests_properties(configure_without_headers PROPERTIES LABELS unit)
 
 if(TEST_MPI_VERSION VERSION_GREATER_EQUAL 5)
   # Only another host can be left with the address from an earlier session.
-  ibring_mpi_test(later_sessions CORE BEDS hosts PROGRAM ibring-sessions-test REPORTS 6)
+  ibring_mpi_test(later_sessions CORE BEDS model SOAK hosts HOSTS 2 PROGRAM ibring-sessions-test REPORTS 6)
 
   # Only Open MPI 5 can be configured with C11 atomics. This makes its headers look as if it had been.
   find_file(opal_config opal_config.h PATHS ${TEST_MPI_INCLUDE_DIRS} NO_DEFAULT_PATH NO_CACHE REQUIRED)

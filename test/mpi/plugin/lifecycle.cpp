@@ -19,8 +19,15 @@ bool is_mapped(std::string_view library) {
     return maps.str().find(library) != std::string::npos;
 }
 
+/// The modelled adapter's thread stands for hardware, and stays.
 std::ptrdiff_t threads() {
-    return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+    std::ptrdiff_t count = 0;
+    for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
+        std::string name;
+        std::ifstream(thread.path() / "comm") >> name;
+        count += name != "model" ? 1 : 0;
+    }
+    return count;
 }
 
 void communicate() {

@@ -7,34 +7,32 @@ set(profiles ${PROJECT_BINARY_DIR}/share/ibring)
 
 # The harness takes a program's plain words for scenarios, so these name their tests with --test.
 set(number "[0-9.]+")
-ibring_mpi_test(bench_verifies BEDS ucx rxe CORE PROGRAM ibring-bench
+ibring_mpi_test(bench_verifies BEDS model ucx CORE PROGRAM ibring-bench
   RUN --test=all --sizes=0,1,4097,100k --window=4 --time=0 --verify --counters
   SAYS "Transport: ibring .(verbs|ucx) fabric" "100 KiB( +${number}){7} +4" "Every byte was verified"
        "100 KiB latency +[1-9]")
-# With the device table's thresholds, which the beds otherwise undo.
-ibring_mpi_test(device_table_thresholds BEDS ucx rxe PROGRAM ibring-bench
-  RUN --test=latency:16385,262144,262145 --test=fresh:2097153 --time=0 --verify SET chunk_size= burst_limit=
+ibring_mpi_test(device_table_thresholds BEDS model ucx PROGRAM ibring-bench
+  RUN --test=latency:16385,262144,262145 --test=fresh:2097153 --time=0 --verify
   SAYS "Every byte was verified" EXPECT "each gets > 0")
 ibring_mpi_test(bench_pairs BEDS ucx RANKS 4 PROGRAM ibring-bench
   RUN --test=rate:8 --time=0 --format=json
   SAYS "\"ranks\": 4" "\"transport\": \"ibring\"" "\"messages\": 384")
 ibring_mpi_test(bench_odd_ranks BEDS ucx RANKS 1 PROGRAM ibring-bench FAILS SAYS "even number of ranks")
-# Only buffers that really are new make a stale cache deliver wrong bytes.
-ibring_mpi_test(bench_finds_corruption BEDS rxe PROGRAM ibring-bench
-  RUN --test=fresh:64k --time=0 --verify SET inject=stale_cache
-  FAILS SAYS "byte [0-9]+ of a 65536-byte message from rank . is wrong")
+ibring_mpi_test(bench_finds_corruption BEDS model PORTS corrupt_reads PROGRAM ibring-bench
+  RUN --test=latency:4m --time=0 --verify
+  FAILS SAYS "byte [0-9]+ of a 4194304-byte message from rank . is wrong")
 ibring_mpi_test(bench_names_another_transport BEDS ucx
   COMMAND ${launcher} --oversubscribe -n 2 --mca btl ^ibring,tcp,openib,ofi,uct ${bench} latency:8 --time=0
   SAYS "Transport: NOT ibring")
 
-ibring_mpi_test(low_latency_profile BEDS ucx rxe CORE PROGRAM ibring-bench
-  MPIRUN --tune ${profiles}/low-latency.conf RUN --sizes=8,1m --time=0 --verify SET chunk_size= burst_limit=
+ibring_mpi_test(low_latency_profile BEDS model ucx CORE PROGRAM ibring-bench
+  MPIRUN --tune ${profiles}/low-latency.conf RUN --sizes=8,1m --time=0 --verify
   EXPECT "each queue_sends < 16" "each pinned_peak > 1048576")
-ibring_mpi_test(low_memory_profile BEDS ucx rxe CORE PROGRAM ibring-bench
-  MPIRUN --tune ${profiles}/low-memory.conf RUN --sizes=8,1m --time=0 --verify SET chunk_size= burst_limit=
+ibring_mpi_test(low_memory_profile BEDS model ucx CORE PROGRAM ibring-bench
+  MPIRUN --tune ${profiles}/low-memory.conf RUN --sizes=8,1m --time=0 --verify
   EXPECT "each pinned_peak < 1048576")
 
-ibring_mpi_test(device_file_applies BEDS ucx rxe PROGRAM ibring-bench RUN --sizes=8 --time=0 --verify
+ibring_mpi_test(device_file_applies BEDS model ucx PROGRAM ibring-bench RUN --sizes=8 --time=0 --verify
   SET device_file=${CMAKE_CURRENT_SOURCE_DIR}/no-rings.ini EXPECT "sum ring_sends == 0")
 ibring_mpi_test(device_file_yields BEDS ucx PROGRAM ibring-bench RUN --sizes=8 --time=0 --verify
   SET device_file=${CMAKE_CURRENT_SOURCE_DIR}/no-rings.ini max_rings=1 EXPECT "each ring_sends > 0")

@@ -196,10 +196,10 @@ TEST(Credits, ControlRecordsPassWaitingMessages) {
 
 TEST(Cards, AnotherWireVersionIsRefusedWithBothNumbers) {
     Job job(1);
-    ProcessSpec newer;
-    newer.settings.inject.wire_version = true;
-    job.add(newer);
-    EXPECT_THAT([&] { job[0].peer(1); },
+    job.add({});
+    std::vector<std::byte> card = job.cluster.card_of(1);
+    card[offsetof(wire::Card, version)] = std::byte{wire_version + 1};
+    EXPECT_THAT([&] { job[0].transport().add_peer(1, card); },
                 ThrowsMessage<Error>(AllOf(HasSubstr("rank 1 on node1"),
                                            HasSubstr(fmt::format("wire version {}", wire_version + 1)),
                                            HasSubstr(fmt::format("speaks {}", wire_version)))));

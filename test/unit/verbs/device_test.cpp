@@ -192,16 +192,6 @@ TEST_P(OnEachBed, TheEndsAgreeOnTheSmallerLimits) {
     linked.expect_working();
 }
 
-TEST_P(OnEachBed, AnotherWireVersionIsRefusedForGood) {
-    Rank a(1, settings);
-    settings.inject.wire_version = true;
-    Rank b(2, settings);
-    a.connect(b);
-    const Event refusal = a.event(Kind::connect_failed);
-    EXPECT_THAT(refusal.cause, HasSubstr("wire version"));
-    EXPECT_TRUE(refusal.final);
-}
-
 TEST_P(OnEachBed, AWrongKeyFailsTheRead) {
     Rank a(1, settings);
     Rank b(2, settings);
@@ -246,15 +236,6 @@ TEST_P(OnEachBed, APortThatComesBackConnectsAgain) {
         a.event(Kind::rail_up);
         b.event(Kind::rail_up);
     }
-}
-
-TEST(Verbs, LostDatagramsAreRepeated) {
-    const Settings settings{.if_include = "rxe0", .inject = {.lose_handshakes = true}};
-    Rank a(1, settings);
-    Rank b(2, settings);
-    a.connect(b);
-    b.connect(a);
-    Linked(a, b).expect_working();
 }
 
 TEST(Verbs, ClosingReturnsASharedReceiveThatWasHalfFilled) {

@@ -20,8 +20,7 @@ std::string destination(const LocalPort& local, const Path& path) {
 // Numbering from the clock puts this fabric's attempts above those of any earlier one in the process.
 Connector::Connector(const Services& services)
     : services_(services),
-      handshakes_(*this, services.self, services.hardware.settings.claimed_version(wire_version),
-                  static_cast<std::uint64_t>(monotonic_now().count())) {}
+      handshakes_(*this, services.self, wire_version, static_cast<std::uint64_t>(monotonic_now().count())) {}
 
 void Connector::obey(const Order& order) {
     if (order.kind == Order::Kind::connect) {

@@ -8,8 +8,6 @@
 namespace ibring::verbs {
 namespace {
 
-constexpr unsigned copies_to_lose = 2;
-
 class UdConnector final : public Connector {
 public:
     UdConnector(const Services& services, Address& address) : Connector(services) {
@@ -63,10 +61,6 @@ private:
     std::uint32_t loop_back(const Attempt& /*attempt*/, const End& own) override { return own.queue_pair; }
 
     void send(const Attempt& attempt, const Message& message) override {
-        if (services_.hardware.settings.inject.lose_handshakes &&
-            ++copies_[{message.to, message.attempt, message.kind}] <= copies_to_lose) {
-            return;
-        }
         Lookups& lookups = lookups_[attempt.route.local];
         const Time start = now();
         if (!lookups.allows(attempt.path.remote, start)) {
@@ -83,7 +77,6 @@ private:
 
     std::deque<UdSocket> sockets_;
     std::array<Lookups, max_rails> lookups_;
-    std::map<std::tuple<PeerId, std::uint64_t, Message::Kind>, unsigned> copies_;
 };
 
 } // namespace
