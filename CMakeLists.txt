@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(ibring VERSION 0.1.0 DESCRIPTION "An RDMA transport for Open MPI" LANGUAGES C CXX)
+project(ibring VERSION 0.2.0 DESCRIPTION "An RDMA transport for Open MPI" LANGUAGES C CXX)
 
 option(BUILD_TESTING "Build the tests" ON)
 option(IBRING_WITH_UCX "Build the UCX fabric when UCX is installed" ON)
@@ -9,6 +9,7 @@ set(IBRING_SANITIZE "" CACHE STRING "address (with undefined behaviour) or threa
 
 include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
+include(cmake/Release.cmake)
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)

@@ -1,4 +1,4 @@
-# The launcher, the install rules and the Debian package.
+# The launcher, the module file, the install rules and the packages.
 #
 # bin/, lib/ibring/ and share/ibring/ have fixed names, in the build tree and in any prefix:
 # the launcher and the plugin find the other parts by relative path.
@@ -12,6 +12,7 @@ else()
   set(pmix_components ${PMIX_LIBDIR}/pmix)
 endif()
 configure_file(src/tools/ibring-run.in bin/ibring-run @ONLY)
+configure_file(packaging/modulefile.in share/modulefiles/ibring/${PROJECT_VERSION} @ONLY)
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/config ${PROJECT_BINARY_DIR}/share/ibring SYMBOLIC)
@@ -29,19 +30,43 @@ set_target_properties(${products} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS ${products} RUNTIME DESTINATION bin LIBRARY DESTINATION lib/ibring)
 install(PROGRAMS ${PROJECT_BINARY_DIR}/bin/ibring-run DESTINATION bin)
 install(DIRECTORY config/ DESTINATION share/ibring)
+install(FILES ${PROJECT_BINARY_DIR}/share/modulefiles/ibring/${PROJECT_VERSION} DESTINATION share/modulefiles/ibring)
+install(FILES CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(DIRECTORY docs/ DESTINATION ${CMAKE_INSTALL_DOCDIR} PATTERN man EXCLUDE)
 install(DIRECTORY docs/man/ DESTINATION ${CMAKE_INSTALL_MANDIR}/man1 FILES_MATCHING PATTERN "*.1")
 
-set(CPACK_GENERATOR DEB)
+set(CPACK_VERBATIM_VARIABLES ON)
+set(CPACK_GENERATOR DEB) # or `cpack -G RPM`
 set(CPACK_PACKAGE_CONTACT "The ibring project")
+set(CPACK_PACKAGE_VENDOR ${CPACK_PACKAGE_CONTACT})
+set(CPACK_PACKAGE_RELOCATABLE OFF)
 set(CPACK_PACKAGE_DESCRIPTION
     "A BTL plugin that carries MPI over InfiniBand, RoCE and iWARP. Built for Open MPI ${open_mpi_series}.")
 set(CPACK_STRIP_FILES ON)
+set(CPACK_SOURCE_GENERATOR "")
+find_program(CPACK_IBRING_OMPI_INFO ompi_info HINTS ${OMPI_PREFIX}/bin NO_CACHE)
+set(CPACK_PROJECT_CONFIG_FILE ${CMAKE_CURRENT_LIST_DIR}/PackageOptions.cmake)
+set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/StagePackage.cmake)
+
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS
     "openmpi-bin (>= ${open_mpi_series}), openmpi-bin (<< ${next_major}), ibverbs-providers")
-set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/StageDeb.cmake)
-set(CPACK_SOURCE_GENERATOR "")
+set(pmix_settings ${PMIX_PREFIX}/share/pmix-mca-params.conf)
+if(PMIX_PREFIX MATCHES "^/usr/lib/.*/pmix2$") # Debian's own
+  foreach(script postinst postrm)
+    configure_file(packaging/debian/${script}.in debian/${script} @ONLY)
+    list(APPEND CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/debian/${script})
+  endforeach()
+endif()
+
+set(CPACK_RPM_FILE_NAME RPM-DEFAULT)
+set(CPACK_RPM_PACKAGE_DESCRIPTION ${CPACK_PACKAGE_DESCRIPTION})
+set(CPACK_RPM_PACKAGE_AUTOPROV OFF)
+set(CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION /usr/share/man /usr/share/man/man1 /usr/share/modulefiles)
+# A site's Open MPI is often unknown to RPM, and outside the loader's path. UCX is optional.
+set(CPACK_RPM_SPEC_MORE_DEFINE "%global __requires_exclude ^lib(mpi|open-pal|pmix|uc[mpst])[.]so
+%global __brp_check_rpaths %{nil}
+%global _build_id_links none")
 include(CPack)

@@ -1,5 +1,6 @@
 #include "tools/bench/plan.hpp"
 
+#include "common/release.hpp"
 #include "common/text.hpp"
 #include "ibring/settings.hpp"
 
@@ -109,7 +110,7 @@ CommandLine parse_command_line(int argc, const char* const* argv, std::ostream& 
     std::string format = "table";
 
     CLI::App app("Measures point-to-point MPI over any transport, between pairs of ranks.", "ibring-bench");
-    app.set_version_flag("--version", "ibring-bench " IBRING_VERSION);
+    app.set_version_flag("--version", "ibring-bench " + release_name());
     app.footer(epilogue());
     app.add_option("test,--test", requests, "What to measure (default: latency bandwidth)")
         ->option_text("TEST[:SIZES] ...");

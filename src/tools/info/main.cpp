@@ -1,4 +1,5 @@
 // ibring-info: whether this host can run ibring, and if not, why not.
+#include "common/release.hpp"
 #include "tools/info/findings.hpp"
 
 #include <CLI/App.hpp>
@@ -19,7 +20,7 @@ int run(int argc, char** argv) {
         "Shows this host's RDMA devices as the ibring plugin sees them, and what is wrong with any that\n"
         "it cannot use. MCA parameters in the environment and in Open MPI's files apply.",
         "ibring-info");
-    app.set_version_flag("--version", "ibring-info " IBRING_VERSION);
+    app.set_version_flag("--version", "ibring-info " + ibring::release_name());
     app.add_flag("--json", json, "Write JSON");
     app.add_flag("--parameters", all_parameters, "List every parameter's value on each device");
     app.add_flag("--no-mpi", no_mpi,
