@@ -24,6 +24,7 @@ foreach(layer common config topology memory fabric/verbs fabric/ucx protocol mca
 endforeach()
 include(cmake/Packaging.cmake OPTIONAL)
 
+add_subdirectory(test/model EXCLUDE_FROM_ALL) # scripts/run --model needs no other test.
 if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(test)

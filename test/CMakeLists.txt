@@ -24,6 +24,6 @@ endfunction()
 add_custom_target(unit-tests)
 add_custom_target(sim-tests)
 
-foreach(kind model unit sim fuzz mpi install beds)
+foreach(kind unit sim fuzz mpi install beds)
   add_subdirectory(${kind})
 endforeach()

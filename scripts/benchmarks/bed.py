@@ -1,4 +1,4 @@
-"""Where the jobs run: the Soft-RoCE guest, this machine, or two hosts of a cluster."""
+"""Where the jobs run: the modelled adapter, the Soft-RoCE guest, this machine, or two hosts of a cluster."""
 
 import json
 import os
@@ -66,11 +66,12 @@ class Port:
 
 @dataclass
 class Bed:
-    name: str  # guest, native or cluster
+    name: str  # model, guest, native or cluster
     build: Path
     timeout: int
     mpirun_options: list[str]
     hosts: list[str] = field(default_factory=list)
+    wrapper: list[str] = field(default_factory=list)  # runs a command on the model
     guest_state: Path | None = None
     ports: list[Port] = field(default_factory=list)  # of rank 0 and rank 1; none when native
     parameters: dict[str, str] = field(default_factory=dict)  # ibring's, after the device table
@@ -90,10 +91,20 @@ class Bed:
     def run(self, command: list[str]) -> str:
         if self.guest_state:
             return run_here([str(GUEST), "exec", str(self.guest_state), f"--timeout={self.timeout}", "--", *command])
-        return run_here(["timeout", "--kill-after=10", str(self.timeout), *command])
+        return run_here(["timeout", "--kill-after=10", str(self.timeout), *self.wrapper, *command])
 
     def placed(self, launcher: list[str]) -> list[str]:
         return [*launcher, *self.mpirun_options, *(["-H", ",".join(self.hosts)] if self.hosts else [])]
+
+    def apart(self, launcher: list[str], program: list[str]) -> tuple[list[str], list[str]]:
+        """The same job on two apparent hosts of the model. Each would bind its rank to the first CPU."""
+        if self.name != "model":
+            return launcher, program
+        cpus = sorted(os.sched_getaffinity(0))
+        bind = f'cpu={cpus[0]}; [ "$OMPI_COMM_WORLD_RANK" = 0 ] || cpu={cpus[:2][-1]}; exec taskset -c $cpu "$@"'
+        unbound = [] if "--bind-to" in launcher else ["--bind-to", "none"]
+        hosts = ["-H", "node0,node1", "--mca", "if_base_do_not_resolve", "1"]
+        return [*launcher, *unbound, *hosts], ["sh", "-c", bind, "sh", *program]
 
     def run_pair(self, launcher: list[str], first: list[str], second: list[str]) -> str:
         """Runs a job of two ranks, each with its own command."""

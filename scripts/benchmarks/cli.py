@@ -15,7 +15,7 @@ from pathlib import Path
 
 from . import contestants, instructions, measures, osu
 from .bed import Bed, Failure, Json, guest, run_here
-from .cases import SIX, Case, parse_size
+from .cases import LATENCY_SWEEP, ONE_SIDED, SIX, TIMINGS, Case, parse_size
 from .contest import TURN_SECONDS, Contest
 from .contestants import Contestant
 from .report import Section
@@ -23,7 +23,8 @@ from .report import Section
 FORMAT_VERSION = 1  # of results.json; rises when a field goes away or changes its meaning
 CHECKOUT = Path(__file__).resolve().parents[2]
 USUAL_MEASURES = ["six", "sweep", "two-way", "counters"]
-MEASURES = [*USUAL_MEASURES, "chosen", "instructions", "osu"]
+USUAL_ON_MODEL = ["timings", "one-sided"]
+MEASURES = [*USUAL_ON_MODEL, "latency-sweep", *USUAL_MEASURES, "chosen", "instructions", "osu"]
 
 
 def words(text: str) -> list[str]:
@@ -38,6 +39,19 @@ def cases(text: str) -> list[Case]:
     return [Case(test, parse_size(size)) for test, size in (word.split(":") for word in dict.fromkeys(words(text)))]
 
 
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+
+
+def bed_name(options: argparse.Namespace) -> str:
+    if options.soft_roce or options.guest:
+        return "guest"
+    return "native" if options.native else "cluster" if options.hosts else "model"
+
+
 def parse_options(description: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="bench", usage="bench [MEASURE...] [OPTION...]", description=description,
@@ -46,9 +60,14 @@ def parse_options(description: str) -> argparse.Namespace:
     add = parser.add_argument
     add("measures", nargs="*", help=argparse.SUPPRESS)
     where = parser.add_mutually_exclusive_group().add_argument
+    where("--model", action="store_true", help="on the modelled adapter (the default)")
+    where("--wrapper", type=shlex.split, metavar="'COMMAND'", help="on another model, which this runs commands on")
+    where("--soft-roce", action="store_true", help="in a guest with Soft-RoCE")
     where("--guest", type=Path, metavar="STATE_DIR", help="use this running guest instead of booting one")
     where("--native", action="store_true", help="on this machine's shared memory")
     where("--hosts", type=words, metavar="A,B", help="on two hosts, which see the build at the same path")
+    add("--port", action="append", default=[], metavar="'STATEMENT'", help="describes the model, as for scripts/model")
+    add("--only", type=pattern, default="", metavar="REGEX", help="the timings whose names match, like 'halo|64 KiB'")
     add("--device", help="the port to use, like mlx5_0:1 (the first that ibring-info offers)")
     add("--build", type=Path, default=CHECKOUT / "build", metavar="DIR", help="a build tree or a prefix (build)")
     add("--output", type=Path, metavar="DIR", help="for results.json, report.md and the plots (build/bench/BED)")
@@ -56,7 +75,7 @@ def parse_options(description: str) -> argparse.Namespace:
     add("--variant", action="append", default=[], metavar="'NAME=VALUE ...'",
         help="adds ibring with these parameters, or from build=DIR, as a contestant; may be repeated")
     add("--rounds", type=int, metavar="N", help="jobs of each contestant (3 in the guest, else 5)")
-    add("--time", type=float, default=0.3, metavar="SECONDS", help="for each timing in each round (0.3)")
+    add("--time", type=float, metavar="SECONDS", help="for each timing in each round (0.1 on a model, else 0.3)")
     add("--turn-time", type=float, default=TURN_SECONDS, metavar="SECONDS", help="of one turn, up to --time (0.02)")
     add("--turns", type=int, metavar="N", help="the fewest at each timing in each round (3; 1 for raw)")
     add("--cases", type=cases, default="latency:8,reused:4m", metavar="TEST:SIZE,...", help="for chosen (%(default)s)")
@@ -65,11 +84,14 @@ def parse_options(description: str) -> argparse.Namespace:
     add("--ucx-options", metavar="'...'", help="all of those that select pml/ucx, in place of the usual")
     add("--mpirun-options", type=shlex.split, default=[], metavar="'...'", help="for every contestant")
     add("--osu", type=Path, metavar="DIR", help="where the OSU programs are")
+    add("--most-instructions", type=int, metavar="N", help="fail if ibring's median send and wait take more")
     add("--timeout", type=int, default=600, metavar="SECONDS", help="for each round (600)")
     options = parser.parse_intermixed_args()
 
-    options.measures = options.measures or [*USUAL_MEASURES, *(["osu"] if options.osu else [])]
-    known = contestants.NAMES["native" if options.native else "verbs"]
+    bed = bed_name(options)
+    usual = USUAL_ON_MODEL if bed == "model" else USUAL_MEASURES
+    options.measures = options.measures or [*usual, *(["osu"] if options.osu else [])]
+    known = contestants.NAMES.get(bed, contestants.NAMES["verbs"])
     options.contestants = list(dict.fromkeys(options.contestants or known))
     for kind, given, allowed in ("measure", options.measures, MEASURES), ("contestant", options.contestants, known):
         for name in set(given) - set(allowed):
@@ -79,7 +101,13 @@ def parse_options(description: str) -> argparse.Namespace:
     if "osu" in options.measures and not options.osu:
         parser.error("the measure osu needs --osu DIR")
     if options.rounds is None:
-        options.rounds = 5 if options.native or options.hosts else 3
+        options.rounds = 3 if bed == "guest" else 5
+    if options.time is None:
+        options.time = 0.1 if bed == "model" else 0.3
+    if options.port and (bed != "model" or options.wrapper):
+        parser.error("--port describes this project's model, and no other bed")
+    if not any(options.only.search(str(case)) for case in TIMINGS + ONE_SIDED + LATENCY_SWEEP):
+        parser.error(f"no timing's name matches '{options.only.pattern}'; they are like '{TIMINGS[3]}'")
     amounts = options.rounds, options.turns, options.time, options.turn_time, options.timeout, *options.sizes
     if any(amount is not None and amount <= 0 for amount in amounts):
         parser.error("--rounds, --turns, --time, --turn-time, --timeout and --sizes must be above zero")
@@ -102,6 +130,8 @@ def line_up(bed: Bed, options: argparse.Namespace) -> list[Contestant]:
 def describe(bed: Bed) -> str:
     if bed.name == "native":
         return "shared memory on one machine; ibring on its UCX fabric"
+    if bed.name == "model":
+        return "a modelled InfiniBand adapter, not hardware"
     port = bed.ports[0]
     where = "in an emulated guest" if bed.name == "guest" else "between " + " and ".join(bed.hosts)
     return f"{port.name} ({'a software driver' if bed.software else port.driver}) {where}"
@@ -115,6 +145,7 @@ def setting(contest: Contest) -> Json:
         "command": sys.argv,
         "bed": contest.bed.name,
         "description": describe(contest.bed),
+        "wrapper": contest.bed.wrapper,
         "ports": [asdict(port) for port in contest.bed.ports],
         "mpi": run_here(["ompi_info", "--version"]).splitlines()[0],
         "launching_machine": f"{os.cpu_count()} CPUs" + (f" ({cpu[1]})" if cpu else ""),
@@ -129,13 +160,22 @@ def compete(contest: Contest, options: argparse.Namespace, osu_programs: dict[st
     output: Path = options.output or CHECKOUT / "build" / "bench" / contest.bed.name
     output.mkdir(parents=True, exist_ok=True)
     document: Json = {**setting(contest), "measures": {}}
+    caption = document["description"]
+
+    def only(cases: list[Case], measure: Callable[[list[Case]], Section]) -> Callable[[], Section]:
+        matching = [case for case in cases if options.only.search(str(case))]
+        return lambda: measure(matching) if matching else Section("", {})
+
     runners: dict[str, Callable[[], Section]] = {
+        "timings": only(TIMINGS, lambda cases: measures.timings(contest, cases, output, caption)),
+        "one-sided": only(ONE_SIDED, lambda cases: measures.compare(contest, "one-sided", cases, apart=True)),
+        "latency-sweep": only(LATENCY_SWEEP, lambda cases: measures.latency_sweep(contest, cases, output, caption)),
         "six": lambda: measures.compare(contest, "the six", SIX),
         "chosen": lambda: measures.compare(contest, "chosen timings", options.cases),
-        "sweep": lambda: measures.sweep(contest, options.sizes, output, document["description"]),
+        "sweep": lambda: measures.sweep(contest, options.sizes, output, caption),
         "two-way": lambda: measures.two_way(contest),
         "counters": lambda: measures.counters(contest, options.sizes),
-        "instructions": lambda: instructions.count(contest, output),
+        "instructions": lambda: instructions.count(contest, output, options.most_instructions),
         "osu": lambda: osu.order(contest, osu_programs),
     }
     with (output / "report.md").open("w", encoding="utf-8") as report:
@@ -163,11 +203,14 @@ def compete(contest: Contest, options: argparse.Namespace, osu_programs: dict[st
 
 
 def run(options: argparse.Namespace) -> int:
-    name = "native" if options.native else "cluster" if options.hosts else "guest"
+    name = bed_name(options)
     bed = Bed(name, options.build.resolve(), options.timeout, options.mpirun_options, options.hosts or [])
     for program in "ibring-run", "ibring-bench", "ibring-info":
         if not os.access(bed.program(program), os.X_OK):
             raise Failure(f"there is no {bed.program(program)}; build it with scripts/run, or give --build")
+    if name == "model":
+        ports = [f"--port={statement}" for statement in options.port]
+        bed.wrapper = options.wrapper or [str(CHECKOUT / "scripts" / "model"), "--build", str(bed.build), *ports]
     osu_programs = osu.find_programs(options.osu) if "osu" in options.measures else {}
     with guest(options.guest) if name == "guest" else nullcontext() as state:
         bed.guest_state = state

@@ -87,14 +87,17 @@ class Contest:
                             row.setdefault(case, Series([])).rounds.append([figure])
         return {one.name: results[one.name] for one in field if one.name in results}
 
-    def time(self, what: str, cases: list[Case], together: bool = False) -> Results:
-        """In each round the contestants start anew, and take short turns: case by case, or at all `together`."""
+    def time(self, what: str, cases: list[Case], together: bool = False, apart: bool = False) -> Results:
+        """In each round the contestants start anew, and take short turns: case by case, or at all `together`.
+
+        With `apart`, Open MPI must take the two ranks to be on different hosts.
+        """
         field = self.present("ibring", "peer")
         field += [one for one in self.present("raw") if any(competes(one, case) for case in cases)]
         results: Results = {one.name: {} for one in field}
         for number in range(self.rounds):
             if left := [one for one in field if one.name in results]:
-                self._take_turns(results, left, self._title(what, number), cases, together)
+                self._take_turns(results, left, self._title(what, number), cases, together, apart)
         return {one.name: results[one.name] for one in field if one.name in results}
 
     def count(self, contestant: Contestant, cases: list[Case]) -> dict[Case, Json]:
@@ -109,7 +112,7 @@ class Contest:
     def _title(self, what: str, number: int) -> str:
         return f"{what}, round {number + 1} of {self.rounds}"
 
-    def _entry(self, one: Contestant, cases: list[Case]) -> Json:
+    def _entry(self, one: Contestant, cases: list[Case], apart: bool) -> Json:
         """The arguments of conductor.Job. A turn of perftest takes a second, mostly to start."""
         seconds = min(self.seconds, self.turn_seconds)
         if one.kind == "raw":
@@ -118,14 +121,16 @@ class Contest:
             program = [self.bed.program("ibring-bench"), "--turns", "--format=csv", f"--time={seconds}"]
             last_line, least = CSV_ROW, LEAST_TURNS
         launcher, least = self.bed.placed(one.launcher), self.least_turns or least
+        if apart:
+            launcher, program = self.bed.apart(launcher, program)
         return {"launcher": launcher, "program": program, "last_line": last_line, "least_turns": least}
 
     def _take_turns(
-        self, results: Results, field: list[Contestant], what: str, cases: list[Case], together: bool
+        self, results: Results, field: list[Contestant], what: str, cases: list[Case], together: bool, apart: bool
     ) -> None:
         heats = [[[one.name, case.request] for one in field if competes(one, case)] for case in cases]
         plan = {
-            "entries": {one.name: self._entry(one, cases) for one in field},
+            "entries": {one.name: self._entry(one, cases, apart) for one in field},
             "heats": [[pair for heat in heats for pair in heat]] if together else heats,
             "remote": bool(self.bed.hosts),
             "seconds": self.seconds,

@@ -11,7 +11,12 @@ from .bed import Bed, Failure
 
 Kind = Literal["ibring", "peer", "raw"]
 
-NAMES = {"native": ["ibring", "vader", "ucx"], "verbs": ["ibring", "raw", "openib", "ucx"]}
+NAMES = {
+    "native": ["ibring", "vader", "ucx"],
+    # A model places a write when its target polls for completions, which ib_write_lat does not.
+    "model": ["ibring", "openib", "ucx"],
+    "verbs": ["ibring", "raw", "openib", "ucx"],
+}
 OTHER_FRAMEWORKS = ("btl_", "pml_", "mpi_", "opal_")
 
 
@@ -96,8 +101,9 @@ def ucx(bed: Bed, components: set[str], options: str | None) -> Contestant:
         return Contestant("ucx", "peer", missing="UCX does not run on iWARP")
     else:
         port = bed.ports[0]
-        variables = ["UCX_TLS=rc,self", f"UCX_NET_DEVICES={port.name}"]
+        transports = "rc_verbs,ud_verbs" if bed.name == "model" else "rc"
+        variables = [f"UCX_TLS={transports},self", f"UCX_NET_DEVICES={port.name}"]
         if port.driver == "rxe":  # Without these, UCX drops its own handshakes.
             variables += [f"UCX_IB_GID_INDEX={port.gid_index}", "UCX_UD_VERBS_ETH_DGID_CHECK=n"]
-    parameters = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
+    parameters = {"pml": "ucx", "osc": "ucx", "btl": "self", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
     return Contestant("ucx", "peer", ["mpirun", *mca(parameters), *exported(*variables)])

@@ -19,6 +19,7 @@ trap 'rm -f "$dump"' EXIT
 valgrind -q --vgdb=no --tool=callgrind --instr-atstart=no --collect-atstart=no --combine-dumps=yes \
     --callgrind-out-file="$dump" "$@"
 cat "$dump"
+[ -z "$LD_PRELOAD" ] || echo "preloaded: $(basename "${LD_PRELOAD%%:*}")"
 """
 
 # Open MPI polls its event library by the clock, so the pause before each wait would add a poll to every one.
@@ -28,12 +29,13 @@ NO_EVENT_POLL = ["env", "OMPI_MCA_mpi_event_tick_rate=1000000000"]
 Profile = Counter[str]  # instructions by function, callees not included
 
 
-def profiles(dump: str) -> dict[str, list[Profile]]:
-    """Reads callgrind's output: a profile for each counted call."""
+def profiles(dump: str, model: str = "") -> dict[str, list[Profile]]:
+    """Reads callgrind's output: a profile for each counted call, without the library `model` and its callees."""
     found: dict[str, list[Profile]] = {call: [] for call in CALLS}
     profile: Profile = Counter()
     names: dict[tuple[str, str], str] = {}
     current = {"ob": "", "fn": ""}
+    called: dict[str, str] = {}
     after_call = False
     for line in dump.splitlines():
         if line.startswith("desc: Trigger:"):
@@ -42,11 +44,15 @@ def profiles(dump: str) -> dict[str, list[Profile]]:
         elif named := re.match(r"(c?)(ob|fn)=\((\d+)\) ?(.*)", line):
             callee, kind, number, name = named.groups()
             names[kind, number] = name or names[kind, number]
-            if not callee:
-                current[kind] = names[kind, number]
+            (called if callee else current)[kind] = names[kind, number]
         elif cost := re.match(r"[-+*\d]\S* (\d+)", line):
             library = Path(current["ob"]).name
-            if not after_call and library != OWN_OBJECT:
+            if after_call:
+                target = Path(called.get("ob", library)).name
+                if library == model and target != model:
+                    profile[f"{target}: {called['fn']}"] -= int(cost[1])
+                called = {}
+            elif library not in (OWN_OBJECT, model):
                 profile[f"{library}: {current['fn']}"] += int(cost[1])
         after_call = line.startswith("calls=")
     return found
@@ -63,21 +69,29 @@ def summary(calls: list[Profile]) -> Json:
         "median": median.total(),
         "mean": statistics.mean(totals),
         "each": totals,
-        "profile": dict(median.most_common()),
+        "profile": {function: cost for function, cost in median.most_common() if cost},
     }
 
 
-def count(contest: Contest, directory: Path) -> Section:
+def count(contest: Contest, directory: Path, most: int | None) -> Section:
     if not shutil.which("valgrind"):
+        if most:
+            raise Failure("--most-instructions needs Valgrind")
         return Section("Instructions were not counted: Valgrind is missing.\n\n", {})
     bench = [contest.bed.program("ibring-bench"), "--instructions"]
     counted = [*NO_EVENT_POLL, "sh", "-c", UNDER_CALLGRIND, "sh", *bench]
     data: Json = {}
     for one in contest.present("ibring", "peer"):
+        if one.name == "openib" and contest.bed.name == "model":
+            continue  # It hangs under Valgrind there.
         with turn(one, "instructions"):
             dump = contest.bed.run_pair(one.launcher, counted, bench)
             (directory / ("callgrind." + re.sub(r"[^\w=]+", "-", one.name))).write_text(dump, encoding="utf-8")
-            data[one.name] = {call: summary(calls) for call, calls in profiles(dump).items()}
+            model = dump.rpartition("\npreloaded: ")[2].split()[0] if contest.bed.name == "model" else ""
+            data[one.name] = {call: summary(calls) for call, calls in profiles(dump, model).items()}
+            both = sum(found["median"] for found in data[one.name].values())
+            if most and one.kind == "ibring" and both > most:
+                raise Failure(f"the two calls take {both} instructions, more than {most}")
 
     listing = ""
     for name, calls in data.items():

@@ -6,8 +6,8 @@ from pathlib import Path
 from .bed import Json
 from .cases import KIB, MIB, Case, parse_size
 from .contest import Contest, turn
-from .plot import log_log_plot
-from .report import Section, as_bandwidth, as_time, figure_rows, table
+from .plot import log_log_plot, ratio_plot
+from .report import Figure, Section, as_bandwidth, as_time, figure_rows, table
 from .series import Results, Series, results_json
 
 STREAM_MESSAGES = KIB, 8 * KIB
@@ -37,12 +37,15 @@ def ratios(results: Results, cases: list[Case], ours: list[str], peers: list[str
     return found
 
 
-def compare(contest: Contest, what: str, cases: list[Case]) -> Section:
-    results = contest.time(what, cases)
+def compare(contest: Contest, what: str, cases: list[Case], apart: bool = False) -> Section:
+    return comparison(contest, what, cases, contest.time(what, cases, apart=apart))
+
+
+def comparison(contest: Contest, what: str, cases: list[Case], results: Results) -> Section:
     ours = [one.name for one in contest.present("ibring") if one.name in results]
     peers = [one.name for one in contest.present("peer") if one.name in results]
     compared = ratios(results, cases, ours, peers)
-    text = table(f"{what.capitalize()}: microseconds per message", ["", *results], figure_rows(results, cases, as_time))
+    text = table(f"{what.capitalize()}: microseconds", ["", *results], figure_rows(results, cases, as_time))
 
     def cell(ratio: float | None) -> str:
         return "-" if ratio is None else f"{ratio:.2f}"
@@ -56,6 +59,30 @@ def compare(contest: Contest, what: str, cases: list[Case]) -> Section:
     return Section(text, {"timings": results_json(results), "ratios": compared})
 
 
+def timings(contest: Contest, cases: list[Case], directory: Path, caption: str) -> Section:
+    section = compare(contest, "timings", cases)
+    for ratio in section.data["ratios"][:1]:
+        title = f"Time with {ratio['of']} over time with {ratio['over'].replace('best', 'the better')}"
+        (directory / "timings.svg").write_text(ratio_plot(title, caption, ratio["each"]), encoding="utf-8")
+    return section
+
+
+def draw(file: Path, title: str, caption: str, results: Results, cases: list[Case], figure: Figure) -> None:
+    curves = {name: [(case.size, figure(case, row[case].median)) for case in cases] for name, row in results.items()}
+    if curves and cases:
+        file.write_text(log_log_plot(title, caption, curves), encoding="utf-8")
+
+
+def latency_sweep(contest: Contest, cases: list[Case], directory: Path, caption: str) -> Section:
+    results = contest.time("latency sweep", cases)
+    for test, name, title in (
+        ("echo", "reused", "Half a round trip in one buffer: microseconds"),
+        ("single", "fresh", "One message between new buffers, and a barrier: microseconds"),
+    ):
+        draw(directory / f"{name}.svg", title, caption, results, [one for one in cases if one.test == test], as_time)
+    return comparison(contest, "latency sweep", cases, results)
+
+
 def sweep(contest: Contest, sizes: list[int], directory: Path, caption: str) -> Section:
     cases = {test: [Case(test, size) for size in sizes] for test in ("latency", "bandwidth")}
     results = contest.time("sweep", cases["latency"] + cases["bandwidth"])
@@ -65,11 +92,7 @@ def sweep(contest: Contest, sizes: list[int], directory: Path, caption: str) -> 
         ("bandwidth", "One-way bandwidth: MB/s", as_bandwidth),
     ):
         text += table(title, ["", *results], figure_rows(results, cases[test], figure))
-        curves = {
-            name: [(case.size, figure(case, row[case].median)) for case in cases[test]] for name, row in results.items()
-        }
-        if curves:
-            (directory / f"{test}.svg").write_text(log_log_plot(title, caption, curves), encoding="utf-8")
+        draw(directory / f"{test}.svg", title, caption, results, cases[test], figure)
     return Section(text, {"timings": results_json(results)})
 
 

@@ -1,4 +1,4 @@
-"""Log-log plots as SVG, with no library: a cluster's login node may have none."""
+"""Plots as SVG, with no library: a cluster's login node may have none."""
 
 import itertools
 import math
@@ -33,6 +33,16 @@ def label(x: float, y: float, text: str, style: str = "") -> str:
     return f'<text x="{x}" y="{y}" {style}>{escape(text)}</text>'
 
 
+def frame(title: str, caption: str, height: int) -> list[str]:
+    return [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" '
+        'font-family="sans-serif" font-size="12" fill="#222">',
+        f'<rect width="{WIDTH}" height="{height}" fill="white"/>',
+        label(LEFT, 24, title, 'font-size="16" font-weight="bold"'),
+        label(LEFT, 42, caption, 'fill="#666"'),
+    ]
+
+
 def grid(sizes: list[int], decades: list[float], x: Axis, y: Axis) -> list[str]:
     parts = []
     for size in sizes:
@@ -50,11 +60,7 @@ def log_log_plot(title: str, caption: str, curves: dict[str, Curve]) -> str:
     decades = [10.0**power for power in range(math.floor(min(powers)), math.floor(max(powers)) + 2)]
     x, y = Axis(sizes[0], sizes[-1], LEFT, RIGHT), Axis(decades[0], decades[-1], BOTTOM, TOP)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" width="{WIDTH}" '
-        'font-family="sans-serif" font-size="12" fill="#222">',
-        f'<rect width="{WIDTH}" height="{HEIGHT}" fill="white"/>',
-        label(LEFT, 24, title, 'font-size="16" font-weight="bold"'),
-        label(LEFT, 42, caption, 'fill="#666"'),
+        *frame(title, caption, HEIGHT),
         label((LEFT + RIGHT) / 2, HEIGHT - 10, "message size", 'text-anchor="middle"'),
         *grid(sizes[:: math.ceil(len(sizes) / 12)], decades, x, y),
     ]
@@ -67,3 +73,21 @@ def log_log_plot(title: str, caption: str, curves: dict[str, Curve]) -> str:
         parts += [f'<path d="M{key} 62h18" stroke="{colour}" stroke-width="3"/>', label(key + 24, 66, name)]
         key += 44 + CHARACTER_WIDTH * len(name)
     return "\n".join([*parts, "</svg>\n"])
+
+
+def ratio_plot(title: str, caption: str, ratios: dict[str, float]) -> str:
+    """A bar for each ratio, from 1: to the left if it is faster, and to the right if slower."""
+    row_height, names_end = 18, LEFT + 100
+    reach = max(2, *ratios.values(), *(1 / ratio for ratio in ratios.values()))
+    x = Axis(1 / reach, reach, names_end + 50, RIGHT - 40)
+    bottom = TOP + row_height * len(ratios)
+    parts = frame(title, caption, bottom + 20)
+    parts += [label(x.at(1) - 8, TOP - 8, "faster", 'text-anchor="end"'), label(x.at(1) + 8, TOP - 8, "slower")]
+    for row, (name, ratio) in enumerate(ratios.items()):
+        y, slower = TOP + row_height * row + row_height // 2, ratio > 1
+        parts += [
+            label(names_end, y + 4, name, 'text-anchor="end"'),
+            f'<path d="M{x.at(1)} {y}H{x.at(ratio)}" stroke="{COLOURS[slower]}" stroke-width="12"/>',
+            label(x.at(ratio) + (5 if slower else -5), y + 4, f"{ratio:.2f}", "" if slower else 'text-anchor="end"'),
+        ]
+    return "\n".join([*parts, f'<path d="M{x.at(1)} {TOP}V{bottom}" stroke="#222"/>', "</svg>\n"])

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from .bed import Json
-from .cases import Case
+from .cases import MESSAGES_SHOWN, Case
 from .series import Results
+
+Figure = Callable[[Case, float], float]  # what to show for so many microseconds per message
 
 
 @dataclass
@@ -31,15 +33,15 @@ def table(title: str, heading: list[str], rows: list[list[str]]) -> str:
     return f"## {title}\n\n" + "".join(map(line, [heading, rule, *rows])) + "\n"
 
 
-def as_time(_: Case, microseconds: float) -> float:
-    return microseconds
+def as_time(case: Case, microseconds: float) -> float:
+    return microseconds * MESSAGES_SHOWN.get(case.test, 1)
 
 
 def as_bandwidth(case: Case, microseconds: float) -> float:
     return case.size / microseconds
 
 
-def figure_rows(results: Results, cases: list[Case], figure: Callable[[Case, float], float]) -> list[list[str]]:
+def figure_rows(results: Results, cases: list[Case], figure: Figure) -> list[list[str]]:
     """A row for each case, with each contestant's median and spread."""
     return [
         [str(case)]

@@ -12,7 +12,9 @@ add_library(ibring_bench STATIC
   bench/data_report.cpp bench/payload.cpp bench/plan.cpp bench/result.cpp bench/table_report.cpp)
 target_link_libraries(ibring_bench PUBLIC ibring_config PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
-add_executable(ibring-bench bench/exchange.cpp bench/instructions.cpp bench/main.cpp bench/measure.cpp bench/probe.cpp)
+add_executable(ibring-bench
+  bench/exchange.cpp bench/instructions.cpp bench/layout.cpp bench/main.cpp bench/measure.cpp bench/messages.cpp
+  bench/probe.cpp bench/windows.cpp)
 target_compile_definitions(ibring-bench PRIVATE OMPI_SKIP_MPICXX)
 target_link_libraries(ibring-bench PRIVATE ibring_bench PkgConfig::TOOLS_MPI)
 

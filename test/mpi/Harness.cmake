@@ -6,7 +6,6 @@ set(mpi_test_dir ${CMAKE_CURRENT_LIST_DIR})
 set(mpi_test_bin ${PROJECT_BINARY_DIR}/test/bin)
 
 add_custom_target(mpi-tests)
-add_dependencies(mpi-tests ibring-model)
 
 add_library(mpi_test_support STATIC
   support/counters.cpp support/harness.cpp support/main.cpp support/pattern.cpp support/stream.cpp)
@@ -24,6 +23,7 @@ function(ibring_mpi_program name)
   target_link_libraries(${name} PRIVATE mpi_test_support)
   target_compile_options(${name} PRIVATE -O0) # The loops over bytes are in the support library.
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${mpi_test_bin})
+  add_dependencies(${name} ibring-model)
   add_dependencies(mpi-tests ${name})
 endfunction()
 

@@ -36,6 +36,8 @@ Json fields(const Result& result) {
     for (const auto& [name, count] : result.counters) {
         row[name + "_per_message"] = rounded(count);
     }
+    row["slowest_pair"] = result.slowest.leader;
+    row["slowest_median_us"] = rounded(result.slowest.seconds * 1e6);
     return row;
 }
 
@@ -76,6 +78,7 @@ public:
                     {"mpi", job.library},
                     {"ranks", job.ranks},
                     {"hosts", job.hosts},
+                    {"rank_hosts", job.rank_hosts},
                     {"transport", transport_name(job)},
                     {"fabric", job.fabric},
                     {"components", job.components},

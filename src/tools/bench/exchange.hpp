@@ -6,7 +6,8 @@
 
 #include <mpi.h>
 
-#include <vector>
+#include <chrono>
+#include <memory>
 
 namespace ibring::bench {
 
@@ -19,35 +20,54 @@ struct Pair {
     [[nodiscard]] int partner() const { return (rank + ranks / 2) % ranks; }
 };
 
-/// One case's buffers and rounds. A round is a round trip, or a window and its acknowledgement.
+/// One case's buffers and rounds. All ranks make, run and destroy their exchanges together.
 class Exchange {
 public:
-    Exchange(const Case& what, Pair pair, bool verify);
-
-    [[nodiscard]] std::size_t messages_per_round() const;
+    virtual ~Exchange() = default;
 
     /// Runs a round for each element, and stores its seconds there. Throws Error at a wrong byte.
-    void run(std::span<double> rounds);
+    virtual void run(std::span<double> rounds) = 0;
+};
+
+std::unique_ptr<Exchange> make_message_exchange(const Case& what, Pair pair, bool verify);
+std::unique_ptr<Exchange> make_window_exchange(const Case& what, Pair pair, bool verify);
+
+class Stopwatch {
+public:
+    /// The seconds since the last lap, or the start.
+    double lap() {
+        const Clock::time_point start = last_;
+        last_ = Clock::now();
+        return std::chrono::duration<double>(last_ - start).count();
+    }
 
 private:
-    void ping_pong(std::span<double> rounds);
-    void stream_window();
-    std::byte* to_send(std::size_t slot);
-    std::byte* to_receive(std::size_t slot);
-    void check(std::size_t slot);
-    [[nodiscard]] std::span<std::byte> message(const Mapping& buffers, std::size_t slot) const;
+    using Clock = std::chrono::steady_clock;
+    Clock::time_point last_ = Clock::now();
+};
 
+/// Gives each message of one exchange its own contents, and checks those that arrive.
+class Verifier {
+public:
+    Verifier(const Case& what, Pair pair);
+
+    void before_send(std::span<std::byte> message) { fill(message, sent_++); }
+    /// `ahead` messages will arrive before this one.
+    void before_receive(std::span<std::byte> message, std::size_t ahead = 0) const {
+        spoil(message, received_ + ahead);
+    }
+    /// Throws Error.
+    void after_receive(std::span<const std::byte> message);
+
+private:
     Case case_;
     Pair pair_;
-    bool verify_;
-    int count_;
-    std::size_t stride_;
-    Mapping outgoing_;
-    Mapping incoming_;
-    std::vector<MPI_Request> requests_;
     std::uint64_t sent_;     ///< The next outgoing message's serial.
     std::uint64_t received_; ///< The serial of the next one to check.
 };
+
+/// Ends the job with this cause.
+[[noreturn]] void report_corruption(const Case& what, const std::string& cause);
 
 /// Makes callgrind write one dump for each of some 8-byte MPI_Send calls on rank 0, and one for each MPI_Wait
 /// for a reply that has already landed. Throws Error when built without Valgrind's header.

@@ -29,14 +29,20 @@ std::string library_name() {
     return name.substr(0, name.find_first_of(",\n"));
 }
 
+/// Of every rank, on rank 0. Elsewhere the names are empty.
 std::vector<std::string> host_names(Pair pair) {
-    std::array<char, MPI_MAX_PROCESSOR_NAME> own{};
-    std::array<char, MPI_MAX_PROCESSOR_NAME> other{};
+    using Name = std::array<char, MPI_MAX_PROCESSOR_NAME>;
+    Name own{};
+    std::vector<Name> all(static_cast<std::size_t>(pair.ranks));
     int length = 0;
     MPI_Get_processor_name(own.data(), &length);
-    MPI_Sendrecv(own.data(), own.size(), MPI_CHAR, pair.partner(), 0, other.data(), other.size(), MPI_CHAR,
-                 pair.partner(), 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    return {own.data(), other.data()};
+    MPI_Gather(own.data(), sizeof(Name), MPI_CHAR, all.data(), sizeof(Name), MPI_CHAR, 0, MPI_COMM_WORLD);
+    std::vector<std::string> names;
+    names.reserve(all.size());
+    for (const Name& name : all) {
+        names.emplace_back(name.data());
+    }
+    return names;
 }
 
 } // namespace
@@ -44,14 +50,16 @@ std::vector<std::string> host_names(Pair pair) {
 Job meet(Pair pair, const CounterProbe& probe, std::vector<std::string> components) {
     std::vector<double> rounds(greeting_rounds);
     const std::uint64_t before = probe.messages_sent();
-    Exchange({&tests.front(), 8, 1}, pair, /*verify=*/true).run(rounds);
+    make_message_exchange({&tests.front(), 8, 1}, pair, /*verify=*/true)->run(rounds);
     const bool over_ibring = probe.messages_sent() - before >= greeting_rounds;
+    const std::vector<std::string> hosts = host_names(pair);
     return {.library = library_name(),
             .ranks = pair.ranks,
-            .hosts = host_names(pair),
+            .hosts = {hosts.front(), hosts[hosts.size() / 2]},
             .over_ibring = over_ibring,
             .fabric = over_ibring ? probe.fabric() : "",
-            .components = std::move(components)};
+            .components = std::move(components),
+            .rank_hosts = hosts};
 }
 
 Result Sampler::measure() {
@@ -61,7 +69,7 @@ Result Sampler::measure() {
     run(plan_.seconds, plan_.turns ? 1 : least_samples);
 
     Result result{.what = case_, .samples = rounds_.size()};
-    const std::size_t messages_per_round = exchange_->messages_per_round();
+    const std::size_t messages_per_round = case_.messages_per_round();
     result.messages = result.samples * messages_per_round * static_cast<std::size_t>(pair_.ranks / 2);
     for (double& round : rounds_) {
         round /= static_cast<double>(messages_per_round);
@@ -69,6 +77,8 @@ Result Sampler::measure() {
     result.seconds = Spread::of(std::move(rounds_));
     result.messages_per_second = pair_.leads() ? 1 / result.seconds.median : 0;
     sum_on_rank_0(pair_, std::span(&result.messages_per_second, 1), MPI_DOUBLE);
+    const SlowestPair own{pair_.leads() ? result.seconds.median : -1, pair_.rank};
+    MPI_Reduce(&own, &result.slowest, 1, MPI_DOUBLE_INT, MPI_MAXLOC, 0, MPI_COMM_WORLD);
     if (plan_.counters) {
         sum_on_rank_0(pair_, std::span(counted_), MPI_UINT64_T);
         for (std::size_t row = 0; row < counter_table.size(); ++row) {
@@ -98,9 +108,12 @@ void Sampler::run(double seconds, std::size_t least) {
 }
 
 void Sampler::run_batch(std::size_t count) {
-    const bool fresh = case_.test->traffic == Traffic::fresh_ping_pong;
+    const bool fresh = case_.test->buffers == Buffers::fresh;
     if (fresh || !exchange_) {
-        exchange_.emplace(case_, pair_, plan_.verify);
+        exchange_.reset(); // First, so that new mappings may take the old ones' addresses, as in a program.
+        const auto make =
+            case_.test->family == Family::one_sided ? make_window_exchange : make_message_exchange;
+        exchange_ = make(case_, pair_, plan_.verify);
     }
     rounds_.resize(rounds_.size() + count);
     const std::span<double> batch = std::span(rounds_).last(count);

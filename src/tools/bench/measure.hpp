@@ -5,8 +5,6 @@
 #include "tools/bench/probe.hpp"
 #include "tools/bench/result.hpp"
 
-#include <optional>
-
 namespace ibring::bench {
 
 /// Connects the pairs, and sees whether ibring carries their messages.
@@ -32,7 +30,7 @@ private:
     const Plan& plan_;
     Pair pair_;
     const CounterProbe& probe_;
-    std::optional<Exchange> exchange_;
+    std::unique_ptr<Exchange> exchange_;
     std::size_t batch_ = 1;
     std::vector<double> rounds_;
     std::vector<std::uint64_t> counted_;

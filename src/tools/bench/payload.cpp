@@ -32,9 +32,9 @@ void write_words(std::span<std::byte> message, std::uint64_t serial, std::uint64
 
 } // namespace
 
-Mapping::Mapping(std::size_t length) : length_(std::max<std::size_t>(length, 1)) {
-    void* base =
-        mmap(nullptr, length_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+Mapping::Mapping(std::size_t length, bool shared) : length_(std::max<std::size_t>(length, 1)) {
+    void* base = mmap(nullptr, length_, PROT_READ | PROT_WRITE,
+                      (shared ? MAP_SHARED : MAP_PRIVATE) | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
     if (base == MAP_FAILED) {
         throw Error("", fmt::format("cannot map {} bytes of buffers: {}", length_, std::strerror(errno)),
                     "choose smaller sizes or a smaller --window");

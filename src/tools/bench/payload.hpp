@@ -12,7 +12,7 @@ namespace ibring::bench {
 /// back and so turn a fresh buffer into a reused one.
 class Mapping {
 public:
-    explicit Mapping(std::size_t length); ///< Throws Error.
+    explicit Mapping(std::size_t length, bool shared = false); ///< Throws Error.
     Mapping(const Mapping&) = delete;
     Mapping& operator=(const Mapping&) = delete;
     ~Mapping();

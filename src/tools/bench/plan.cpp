@@ -20,6 +20,7 @@ namespace {
 constexpr std::string_view default_sizes = "8,64,512,4k,16k,64k,256k,1m,4m";
 constexpr std::size_t default_window = 64;
 constexpr std::size_t default_window_bytes = 8 * mib;
+constexpr std::size_t halo_neighbours = 6;
 
 std::size_t parse_message_size(std::string_view text) {
     const auto size = parse_size(text);
@@ -52,9 +53,14 @@ std::vector<std::size_t> parse_sizes(const std::string& list) {
 
 void add_cases(std::vector<Case>& cases, const Test& test, const std::string& sizes,
                const std::vector<std::size_t>& windows) {
-    for (const std::size_t size : parse_sizes(sizes)) {
+    const std::vector<std::size_t> parsed = parse_sizes(sizes);
+    if (test.traffic == Traffic::atomic) {
+        cases.push_back({&test, sizeof(std::uint64_t), 1});
+        return;
+    }
+    for (const std::size_t size : parsed) {
         if (!test.streams()) {
-            cases.push_back({&test, size, 1});
+            cases.push_back({&test, size, test.traffic == Traffic::halo ? halo_neighbours : 1});
         } else if (windows.empty()) {
             const std::size_t fitting = default_window_bytes / std::max<std::size_t>(size, 1);
             cases.push_back({&test, size, std::clamp<std::size_t>(fitting, 2, default_window)});
@@ -83,8 +89,9 @@ std::vector<Case> make_cases(const std::vector<std::string>& requests, const std
             throw CLI::ValidationError(fmt::format("there is no test '{}'", name));
         }
     }
-    std::ranges::stable_sort(
-        cases, {}, [](const Case& one) { return std::tuple(one.size, one.test->streams(), one.window); });
+    std::ranges::stable_sort(cases, {}, [](const Case& one) {
+        return std::tuple(one.test->family, one.size, one.test->streams(), one.window);
+    });
     return cases;
 }
 
@@ -109,7 +116,8 @@ CommandLine parse_command_line(int argc, const char* const* argv, std::ostream& 
     std::vector<std::size_t> windows;
     std::string format = "table";
 
-    CLI::App app("Measures point-to-point MPI over any transport, between pairs of ranks.", "ibring-bench");
+    CLI::App app("Measures MPI messages and one-sided operations over any transport, between pairs of ranks.",
+                 "ibring-bench");
     app.set_version_flag("--version", "ibring-bench " + release_name());
     app.footer(epilogue());
     app.add_option("test,--test", requests, "What to measure (default: latency bandwidth)")

@@ -22,12 +22,19 @@ struct Spread {
     static Spread of(std::vector<double> samples);
 };
 
+/// The pair with the longest median. Its layout is that of MPI_DOUBLE_INT.
+struct SlowestPair {
+    double seconds = 0;
+    int leader = 0;
+};
+
 struct Result {
     Case what;
     std::size_t samples = 0;
-    std::uint64_t messages = 0;             ///< Timed, in all pairs.
-    Spread seconds;                         ///< Rank 0's pair.
-    double messages_per_second = 0;         ///< Each pair's median, summed.
+    std::uint64_t messages = 0;     ///< Timed, in all pairs.
+    Spread seconds;                 ///< Rank 0's pair.
+    double messages_per_second = 0; ///< Each pair's median, summed.
+    SlowestPair slowest;
     std::map<std::string, double> counters; ///< Per message, summed over the ranks.
 
     [[nodiscard]] double megabytes_per_second() const {
@@ -43,6 +50,7 @@ struct Job {
     bool over_ibring = false;
     std::string fabric;                  ///< ibring's, when it carries the messages.
     std::vector<std::string> components; ///< Open MPI's loaded point-to-point plugins, like "btl/vader".
+    std::vector<std::string> rank_hosts; ///< Of every rank.
 };
 
 } // namespace ibring::bench

@@ -22,20 +22,15 @@ std::string transport_text(const Job& job) {
                                   : fmt::format("NOT ibring (loaded: {})", fmt::join(job.components, " "));
 }
 
-/// A column for each test, and a row for each size and window.
+/// A table for each family, with a column for each test, and a row for each size and window.
 class TableReport final : public Report {
 public:
-    TableReport(const Plan& plan, const Job& job, std::ostream& out) : plan_(plan), out_(out) {
-        for (const Test& test : tests) {
-            if (std::ranges::find(plan.cases, &test, &Case::test) != plan.cases.end()) {
-                columns_.push_back(&test);
-            }
-        }
+    TableReport(const Plan& plan, const Job& job, std::ostream& out) : plan_(plan), job_(job), out_(out) {
         out_ << fmt::format(
             "Transport: {}\n{}, {} ranks, {}\n\n", transport_text(job), job.library, job.ranks,
             job.hosts.front() == job.hosts.back() ? "within " + job.hosts.front()
                                                   : fmt::format("between {}", fmt::join(job.hosts, " and ")));
-        print_heading();
+        print_heading(plan.cases.front().test->family);
     }
 
     void add(const Result& result) override {
@@ -45,9 +40,16 @@ public:
             print_row();
             row_start_ = next;
         }
+        if (next != plan_.cases.size() && plan_.cases[next].test->family != result.what.test->family) {
+            out_ << '\n';
+            print_heading(plan_.cases[next].test->family);
+        }
     }
 
     void finish() override {
+        if (job_.ranks > 2) {
+            print_slowest_pairs();
+        }
         if (plan_.counters) {
             print_counters();
         }
@@ -72,11 +74,18 @@ private:
 
     [[nodiscard]] bool fits_row(const Case& next) const {
         const Case& last = results_.back().what;
-        return next.size == last.size && in_row(next.test) == nullptr &&
-               (next.window == last.window || !last.test->streams());
+        return next.test->family == last.test->family && next.size == last.size &&
+               in_row(next.test) == nullptr && (next.window == last.window || !last.test->streams());
     }
 
-    void print_heading() {
+    void print_heading(Family family) {
+        columns_.clear();
+        for (const Test& test : tests) {
+            if (test.family == family &&
+                std::ranges::find(plan_.cases, &test, &Case::test) != plan_.cases.end()) {
+                columns_.push_back(&test);
+            }
+        }
         std::string names = fmt::format("{:>9}", "size");
         std::string units(names.size(), ' ');
         for (const Test* test : columns_) {
@@ -84,6 +93,8 @@ private:
             if (test->figure == Figure::latency) {
                 names += cell(test->name);
                 units += cell("median us") + cell("99% us");
+            } else if (test->figure == Figure::time) {
+                units += cell("median us");
             } else {
                 units += cell(test->figure == Figure::rate ? "messages/s" : "MB/s");
             }
@@ -102,6 +113,8 @@ private:
             }
             if (test->figure == Figure::latency) {
                 row += cell(number(result->seconds.median * 1e6)) + cell(number(result->seconds.p99 * 1e6));
+            } else if (test->figure == Figure::time) {
+                row += cell(number(result->seconds.median * 1e6));
             } else {
                 row += cell(number(test->figure == Figure::rate ? result->messages_per_second
                                                                 : result->megabytes_per_second()));
@@ -111,6 +124,22 @@ private:
             }
         }
         out_ << row << window << '\n' << std::flush;
+    }
+
+    void print_slowest_pairs() {
+        constexpr std::string_view layout = "{:>9} {:<10} {:>11} {:>13}  {}\n";
+        out_ << "\nThe slowest pair:\n"
+             << fmt::format(layout, "size", "test", "median us", "over the mean", "ranks");
+        const std::size_t pairs = job_.rank_hosts.size() / 2;
+        for (const Result& result : results_) {
+            const auto leader = static_cast<std::size_t>(result.slowest.leader);
+            const double mean_rate = result.messages_per_second / static_cast<double>(pairs);
+            out_ << fmt::format(layout, tools::size_text(result.what.size), result.what.test->name,
+                                number(result.slowest.seconds * 1e6),
+                                fmt::format("{:.2f}", result.slowest.seconds * mean_rate),
+                                fmt::format("{} on {} and {} on {}", leader, job_.rank_hosts[leader],
+                                            leader + pairs, job_.rank_hosts[leader + pairs]));
+        }
     }
 
     void print_counters() {
@@ -129,6 +158,7 @@ private:
     }
 
     const Plan& plan_;
+    const Job& job_;
     std::ostream& out_;
     std::vector<const Test*> columns_;
     std::vector<Result> results_;

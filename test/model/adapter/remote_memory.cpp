@@ -73,7 +73,8 @@ bool move_some(Engine& engine, const Endpoint& target, Request& request) {
                   reinterpret_cast<void*>(piece.addr + offset), request.address + request.moved, count)) {
             return false;
         }
-        if (request.way == Request::Way::read && engine.net.ports[target.port].corrupt_reads) {
+        if (request.way == Request::Way::read && count >= slice / 2 &&
+            engine.net.ports[target.port].corrupt_reads) {
             *reinterpret_cast<std::byte*>(piece.addr + offset) ^= std::byte{1};
         }
         request.moved += count;

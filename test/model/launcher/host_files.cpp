@@ -17,7 +17,8 @@ void write_device(const fs::path& root, const Ports& ports, unsigned host, unsig
     const Port& first = ports[port_id(host, index, 1)];
     const std::string node = "uverbs" + std::to_string(index);
     const fs::path device = root / "sys/class/infiniband" / device_name(index);
-    write(root / "dev/infiniband" / node, "");
+    fs::create_directories(root / "dev/infiniband");
+    fs::create_symlink("/dev/null", root / "dev/infiniband" / node); // UCX wants a character device.
     write(root / "sys/class/infiniband_verbs" / node / "ibdev", device_name(index));
     write(device / "device/numa_node", std::to_string(first.numa));
     const char* usual_driver = first.promises_order() ? "mlx5_core" : "model";

@@ -131,6 +131,11 @@ class Parsers(unittest.TestCase):
         found = instructions.profiles(CALLGRIND)
         self.assertEqual(found, {"MPI_Send": [{"libmpi.so: PMPI_Send": 150}], "MPI_Wait": []})
 
+    def test_callgrind_leaves_out_a_model_and_what_it_calls(self) -> None:
+        model = "ob=(3) /x/model.so\nfn=(3) post\n0 40\ncob=(2)\ncfn=(2)\ncalls=1 0\n0 30\npart: 2"
+        found = instructions.profiles(CALLGRIND.replace("part: 2", model), "model.so")
+        self.assertEqual(found["MPI_Send"], [{"libmpi.so: PMPI_Send": 120}])
+
     def test_json_among_warnings(self) -> None:
         self.assertEqual(json_in('UCX WARN {x}\n{"a": 1}\nUCX WARN\n'), {"a": 1})
 

@@ -44,7 +44,8 @@ std::string printed(decltype(make_csv_report) make_report, const std::vector<con
                      .samples = 1,
                      .messages = 2,
                      .seconds = Spread::of({2e-6}),
-                     .messages_per_second = 5e5});
+                     .messages_per_second = 5e5,
+                     .slowest = {2e-6, 0}});
     }
     report->finish();
     return out.str();
@@ -56,6 +57,7 @@ TEST(BenchPlan, ExpandsSizesAndWindows) {
         ElementsAre("latency 0x1", "latency 1x1", "latency 2x1", "latency 1024x1", "fresh 8388608x1"));
     EXPECT_THAT(cases_of({"-w", "4,16", "two-way", "-s", "8"}), ElementsAre("two-way 8x4", "two-way 8x16"));
     EXPECT_THAT(cases_of({"rate:8,1m,1g"}), ElementsAre("rate 8x64", "rate 1048576x8", "rate 1073741824x2"));
+    EXPECT_THAT(cases_of({"atomic", "halo", "-s", "1,2"}), ElementsAre("halo 1x6", "halo 2x6", "atomic 8x1"));
     EXPECT_EQ(cases_of({"all:8"}).size(), tests.size());
 }
 
@@ -108,8 +110,8 @@ TEST(BenchReport, CsvAndJsonCarryTheFormatVersion) {
     const Job job{"MPI", 2, {"a", "a"}, true, "verbs"};
     EXPECT_EQ(printed(make_csv_report, {"rate:8"}, job),
               "format_version,transport,verified,test,size,window,samples,messages,min_us,median_us,mean_us,"
-              "p99_us,max_us,megabytes_per_second,messages_per_second\n"
-              "1,ibring,false,rate,8,64,1,2,2.0,2.0,2.0,2.0,2.0,4.0,500000.0\n");
+              "p99_us,max_us,megabytes_per_second,messages_per_second,slowest_pair,slowest_median_us\n"
+              "1,ibring,false,rate,8,64,1,2,2.0,2.0,2.0,2.0,2.0,4.0,500000.0,0,2.0\n");
     EXPECT_THAT(printed(make_json_report, {"rate:8"}, job),
                 testing::AllOf(HasSubstr(R"("format_version": 1,)"), HasSubstr(R"("median_us": 2.0,)")));
 }
