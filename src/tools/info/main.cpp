@@ -2,9 +2,7 @@
 #include "common/release.hpp"
 #include "tools/info/findings.hpp"
 
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
+#include <CLI/CLI.hpp>
 
 #include <iostream>
 
