@@ -26,8 +26,15 @@ function(ibring_plugin target symbol)
 endfunction()
 
 ibring_plugin(mca_btl_ibring mca_btl_ibring_component
-  component.cpp refusal.cpp selection.cpp variables.cpp verbs_module.cpp)
-target_link_libraries(mca_btl_ibring PRIVATE ibring_protocol ibring_verbs ${CMAKE_DL_LIBS})
+  component.cpp refusal.cpp selection.cpp variables.cpp verbs_module.cpp
+  workarounds/accumulate.cpp workarounds/dynamic_lock.cpp workarounds/ompi_objects.c workarounds/own_swap.cpp
+  workarounds/rank_table.cpp workarounds/short_receives.cpp workarounds/ulfm_finalize.cpp
+  workarounds/window_hook.cpp)
+if(IBRING_OMPI_SERIES GREATER_EQUAL 5)
+  target_sources(mca_btl_ibring PRIVATE gpu/host_blocks.cpp gpu/pipeline.cpp gpu/staging.cpp)
+endif()
+target_compile_definitions(mca_btl_ibring PRIVATE OMPI_SKIP_MPICXX)
+target_link_libraries(mca_btl_ibring PRIVATE ibring_protocol ibring_verbs PkgConfig::OMPI ${CMAKE_DL_LIBS})
 
 ibring_plugin(mca_mpool_ibring mca_mpool_ibring_component mpool_component.cpp ${series}/mpool.cpp)
 target_link_libraries(mca_mpool_ibring PRIVATE PkgConfig::OMPI)

@@ -2,12 +2,15 @@
 #include "btl_interface.hpp"
 #include "common/os.hpp"
 #include "common/text.hpp"
+#include "mca/gpu/staging.hpp"
 #include "mca/host_version.hpp"
 #include "mca/modex.hpp"
 #include "mca/refusal.hpp"
 #include "mca/selection.hpp"
 #include "mca/series.hpp"
 #include "mca/variables.hpp"
+#include "mca/workarounds/ompi_objects.h"
+#include "mca/workarounds/workarounds.hpp"
 
 #include <fmt/format.h>
 
@@ -29,6 +32,8 @@ struct Instance {
     Job job;
     std::optional<Selection> selection;
     std::optional<Refusal> refusal;
+    std::shared_ptr<void> gpu_staging;
+    std::shared_ptr<void> window_repairs;
 };
 
 // None of these has a destructor: a program that exits without finalizing must not wait for its peers.
@@ -51,6 +56,12 @@ void decline_other_build(const std::string& mismatch) {
 int register_component() noexcept try {
     if (const auto mismatch = host_mismatch()) {
         decline_other_build(*mismatch);
+        return OPAL_ERR_NOT_AVAILABLE;
+    }
+    if (!ibring_ompi_objects_fit()) {
+        decline_other_build(
+            "this Open MPI's windows, groups or requests have other sizes than those that the "
+            "plugin was built for");
         return OPAL_ERR_NOT_AVAILABLE;
     }
     register_parameters(mca_btl_ibring_component.btl_version);
@@ -77,8 +88,18 @@ Job describe_job(bool threaded) {
             .counters = counters};
 }
 
+/// Each of these wraps entries of the module's table, so Open MPI's call meets the last one first.
+void wrap_module(Instance& self, Module& module) {
+#if OPAL_MAJOR_VERSION >= 5
+    self.gpu_staging = stage_gpu_memory(module);
+#endif
+    guard_short_receives(module);
+    self.window_repairs = repair_windows(module);
+}
+
 Module& start_module(Instance& self) {
     Module& module = *self.selection->module;
+    wrap_module(self, module);
     const std::vector<std::byte> card = module.card();
     publish({Announcement::Kind::card,
              self.job.reporter.host,
@@ -127,6 +148,8 @@ int finalize(Btl* /*btl*/) noexcept {
     Module& module = *self->selection->module;
     module.guarded([&] { module.leave(); });
     const std::string setup = std::move(module.setup);
+    self->window_repairs.reset();
+    self->gpu_staging.reset();
     self->selection.reset();
     if (self->job.settings.stats) {
         self->job.reporter.stats(setup, counters);
@@ -137,6 +160,7 @@ int finalize(Btl* /*btl*/) noexcept {
 Btl** initialize(int* count, bool /*progress_threads*/, bool threaded) noexcept try {
     *count = 0;
     counters = {};
+    skip_finalize_fence_under_ulfm();
     auto self = std::make_unique<Instance>(Instance{describe_job(threaded)});
     Btl* btl = start(*self);
     if (btl == nullptr) {

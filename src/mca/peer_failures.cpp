@@ -45,7 +45,15 @@ void PeerFailures::act_on_news() {
 void PeerFailures::declare_dead(PeerId peer) {
     dead_.insert(peer);
     if (module_.error_callback != nullptr) { // At teardown, Open MPI's table of processes is gone too.
-        module_.outside([&] { tell_open_mpi(opal_proc_for_name(process_name(peer))); });
+        module_.outside([&] {
+            // Open MPI 6 has no record of a process that it has forgotten, and so nothing to fail.
+            if (opal_proc_t* process = opal_proc_for_name(process_name(peer))) {
+                tell_open_mpi(process);
+            }
+            if (observer_) {
+                observer_(peer);
+            }
+        });
     }
 }
 

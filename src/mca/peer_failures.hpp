@@ -5,6 +5,7 @@
 #include "protocol/host.hpp"
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <unordered_set>
@@ -21,6 +22,10 @@ public:
 
     /// Listens for the runtime's news of deaths, if the job is one that survives them.
     void start_listening();
+
+    /// Names the one function that hears of each death after Open MPI has. It is called without the lock.
+    /// Only for start-up and teardown.
+    void observe(std::function<void(PeerId)> observer) { observer_ = std::move(observer); }
 
     /// The transport has given the peer up. Returns only if the job survives that.
     void found(Peer& peer, const Error& error);
@@ -42,6 +47,7 @@ private:
     Module& module_;
     bool survivable_ = false;
     std::unordered_set<PeerId> dead_;
+    std::function<void(PeerId)> observer_;
 
     std::mutex news_mutex_;
     std::vector<PeerId> news_;

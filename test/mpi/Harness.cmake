@@ -8,7 +8,8 @@ set(mpi_test_bin ${PROJECT_BINARY_DIR}/test/bin)
 add_custom_target(mpi-tests)
 
 add_library(mpi_test_support STATIC
-  support/counters.cpp support/harness.cpp support/main.cpp support/pattern.cpp support/stream.cpp)
+  support/counters.cpp support/harness.cpp support/main.cpp support/pattern.cpp support/stream.cpp
+  support/window.cpp)
 # In an object of its own, so that a program can bring another main.
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(mpi_test_support PUBLIC ${mpi_test_dir} ${mpi_test_dir}/.. ${PROJECT_SOURCE_DIR}/include)

@@ -24,6 +24,13 @@ Error failure(Module& module, const Peer& peer, std::string_view operation, Stat
 
 } // namespace
 
+void tell(const RdmaCallback& callback, int status) {
+    if (callback.function != nullptr) {
+        callback.function(callback.module, callback.endpoint, callback.local, callback.local_handle,
+                          callback.context, callback.data, status);
+    }
+}
+
 // Open MPI copes only with the death of a message's other end. After any other failure, ob1 would try
 // again in silence, and osc/rdma would use bytes that never came.
 void complete(const RdmaCallback& callback, std::string_view operation, Status status, bool of_message) {
@@ -33,13 +40,7 @@ void complete(const RdmaCallback& callback, std::string_view operation, Status s
         const Error error = failure(module, peer, operation, status);
         module.outside([&] { module.fail(error); });
     }
-    if (callback.function != nullptr) {
-        module.outside([&] {
-            callback.function(&module, callback.endpoint, callback.local, callback.local_handle,
-                              callback.context, callback.data,
-                              status == Status::ok ? OPAL_SUCCESS : OPAL_ERR_UNREACH);
-        });
-    }
+    module.outside([&] { tell(callback, status == Status::ok ? OPAL_SUCCESS : OPAL_ERR_UNREACH); });
 }
 
 } // namespace ibring::mca

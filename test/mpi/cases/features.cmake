@@ -9,22 +9,15 @@ ibring_mpi_test(threads_first_sends BEDS ${one_host} RANKS 4 RUN --threads threa
 set(one_sided put_and_get requests_and_flushes accumulate accumulate_one fetch_and_op compare_and_swap)
 ibring_mpi_test(one_sided CORE BEDS model ucx siw SOAK rxe RUN ${one_sided} EXPECT "each puts > 0" "each gets > 0")
 
-# Between hosts, the osc/rdma of Open MPI 4.1 waits for a dynamic window's lock while holding it, on any BTL.
-# There the two-sided component serves such windows.
-if(TEST_MPI_VERSION VERSION_LESS 5)
-  set(kinds =static)
-  ibring_mpi_test(dynamic_windows BEDS model HOSTS 2 RUN accumulate MCA osc=pt2pt)
-endif()
-
 # Ranks of one host lock a window with the CPU's atomics, so only two hosts use ibring's.
 ibring_mpi_test(one_sided_between_hosts CORE BEDS model hosts HOSTS 2 RANKS 4
-  RUN sleeping_target fetch_and_op=20 compare_and_swap=5 accumulate${kinds} accumulate_one
+  RUN sleeping_target fetch_and_op=20 compare_and_swap=5 accumulate accumulate_one
   EXPECT "each atomics >= 20" "each message_atomics == 0")
 ibring_mpi_test(one_sided_modes CORE BEDS model SOAK hosts HOSTS 2
-  RUN put_and_get${kinds} requests_and_flushes sleeping_target
+  RUN put_and_get requests_and_flushes sleeping_target
   EXPECT "each puts > 0" "each gets > 0" "each atomics > 0")
 ibring_mpi_test(one_sided_without_atomics BEDS model HOSTS 2 PORTS no_atomics
-  RUN fetch_and_op=20 compare_and_swap=5 accumulate${kinds} accumulate_one
+  RUN fetch_and_op=20 compare_and_swap=5 accumulate accumulate_one
   EXPECT "each atomics == 0" "each message_atomics >= 20")
 
 ibring_mpi_test(spawn CORE BEDS ${one_host} RUN spawn REPORTS 4

@@ -3,11 +3,9 @@ ibring_mpi_program(ibring-sessions-test scenarios/sessions.cpp)
 ibring_mpi_test(sessions CORE BEDS model ucx SOAK rxe PROGRAM ibring-sessions-test REPORTS 6)
 
 target_sources(ibring-mpi-test PRIVATE scenarios/deaths.cpp)
-# MPI_Finalize's fence can wait for the dead rank, on any BTL, so the jobs skip it as docs/failures.md advises.
 foreach(death dies_connecting dies_with_full_ring dies_being_read dies_reading)
   ibring_mpi_test(${death} CORE BEDS model ucx SOAK rxe RANKS 3 REPORTS 2 ANY_STATUS
     RUN ${death}
     MPIRUN --with-ft ulfm
-    MCA async_mpi_finalize=1
     MAY_SAY "warning.*rank 2" "error.*rank 2")
 endforeach()

@@ -1,8 +1,10 @@
 // Windows of each kind, under each kind of synchronisation.
 #include "support/harness.hpp"
 #include "support/pattern.hpp"
+#include "support/window.hpp"
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <numeric>
 #include <vector>
@@ -11,109 +13,7 @@ using namespace mpitest;
 
 namespace {
 
-enum class Kind { created, allocated, dynamic };
-enum class Sync { fence, start_and_post, exclusive_lock, shared_lock, lock_all };
-
-/// The argument "static" leaves dynamic windows out.
-std::vector<Kind> kinds() {
-    if (argument() == "static") {
-        return {Kind::created, Kind::allocated};
-    }
-    return {Kind::created, Kind::allocated, Kind::dynamic};
-}
-
-/// Zeroed memory on every rank of the job, addressed in bytes.
-class Window {
-public:
-    Window(Kind kind, std::size_t size) : kind_(kind), own_(size), bytes_(own_.bytes()), bases_(ranks()) {
-        if (kind == Kind::created) {
-            MPI_Win_create(own_.data(), own_.count(), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window_);
-        } else if (kind == Kind::allocated) {
-            std::byte* base = nullptr;
-            MPI_Win_allocate(own_.count(), 1, MPI_INFO_NULL, MPI_COMM_WORLD, static_cast<void*>(&base),
-                             &window_);
-            bytes_ = {base, size};
-            std::ranges::fill(bytes_, std::byte{0});
-        } else {
-            MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &window_);
-            MPI_Win_attach(window_, own_.data(), own_.count());
-            MPI_Get_address(own_.data(), &bases_[rank()]);
-        }
-        MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, bases_.data(), 1, MPI_AINT, MPI_COMM_WORLD);
-    }
-    Window(const Window&) = delete;
-    Window& operator=(const Window&) = delete;
-
-    ~Window() {
-        MPI_Barrier(MPI_COMM_WORLD);
-        if (kind_ == Kind::dynamic) {
-            MPI_Win_detach(window_, own_.data());
-        }
-        MPI_Win_free(&window_);
-    }
-
-    operator MPI_Win() const { return window_; }
-    [[nodiscard]] Bytes bytes() const { return bytes_; }
-    [[nodiscard]] std::int64_t* words() const { return reinterpret_cast<std::int64_t*>(bytes_.data()); }
-    [[nodiscard]] MPI_Aint at(int target, MPI_Aint offset = 0) const { return bases_[target] + offset; }
-
-    /// Every rank works on its partner. On return the results are in place at both ends.
-    void epoch(Sync sync, const std::function<void()>& operations) const {
-        MPI_Barrier(MPI_COMM_WORLD);
-        if (sync == Sync::fence) {
-            MPI_Win_fence(MPI_MODE_NOPRECEDE, window_);
-            operations();
-            MPI_Win_fence(MPI_MODE_NOSUCCEED, window_);
-        } else if (sync == Sync::start_and_post) {
-            with_partner_alone(operations);
-        } else if (sync == Sync::lock_all) {
-            MPI_Win_lock_all(0, window_);
-            operations();
-            MPI_Win_unlock_all(window_);
-        } else {
-            MPI_Win_lock(sync == Sync::shared_lock ? MPI_LOCK_SHARED : MPI_LOCK_EXCLUSIVE, partner(), 0,
-                         window_);
-            operations();
-            MPI_Win_unlock(partner(), window_);
-        }
-        // The two active modes promise the target its data without this.
-        if (sync != Sync::fence && sync != Sync::start_and_post) {
-            MPI_Barrier(MPI_COMM_WORLD);
-        }
-    }
-
-    void put(Bytes bytes, MPI_Aint offset) const {
-        const int count = static_cast<int>(bytes.size());
-        MPI_Put(bytes.data(), count, MPI_BYTE, partner(), at(partner(), offset), count, MPI_BYTE, window_);
-    }
-
-    void get(Bytes bytes, MPI_Aint offset) const {
-        const int count = static_cast<int>(bytes.size());
-        MPI_Get(bytes.data(), count, MPI_BYTE, partner(), at(partner(), offset), count, MPI_BYTE, window_);
-    }
-
-private:
-    void with_partner_alone(const std::function<void()>& operations) const {
-        MPI_Group world = MPI_GROUP_NULL;
-        MPI_Group other = MPI_GROUP_NULL;
-        const int member = partner();
-        MPI_Comm_group(MPI_COMM_WORLD, &world);
-        MPI_Group_incl(world, 1, &member, &other);
-        MPI_Win_post(other, 0, window_);
-        MPI_Win_start(other, 0, window_);
-        operations();
-        MPI_Win_complete(window_);
-        MPI_Win_wait(window_);
-        MPI_Group_free(&other);
-        MPI_Group_free(&world);
-    }
-
-    Kind kind_;
-    Buffer own_;
-    Bytes bytes_;
-    std::vector<MPI_Aint> bases_;
-    MPI_Win window_ = MPI_WIN_NULL;
-};
+constexpr std::array kinds{Kind::created, Kind::allocated, Kind::dynamic};
 
 /// Cuts `bytes` into adjacent pieces from one byte upwards, and calls `move` with each and its offset.
 void in_pieces(Bytes bytes, const std::function<void(Bytes, MPI_Aint)>& move) {
@@ -150,7 +50,7 @@ void draw_tickets(const std::function<std::int64_t(const Window&, int owner)>& d
 } // namespace
 
 SCENARIO(put_and_get) {
-    for (const Kind kind : kinds()) {
+    for (const Kind kind : kinds) {
         const Window window(kind, 900 * kib + 3);
         for (const Sync sync :
              {Sync::fence, Sync::start_and_post, Sync::exclusive_lock, Sync::shared_lock, Sync::lock_all}) {
@@ -189,7 +89,7 @@ SCENARIO(requests_and_flushes) {
 // Every rank adds to every rank's array at once, then reads its partner's sums as it replaces them.
 SCENARIO(accumulate) {
     constexpr int count = 3000;
-    for (const Kind kind : kinds()) {
+    for (const Kind kind : kinds) {
         const Window window(kind, count * sizeof(std::int64_t));
         std::vector<std::int64_t> terms(count);
         std::iota(terms.begin(), terms.end(), rank());

@@ -1,0 +1,44 @@
+#include "mca/workarounds/ompi_objects.h"
+
+#include <ompi_config.h>
+
+#include <ompi/datatype/ompi_datatype.h>
+#include <ompi/group/group.h>
+#include <ompi/mca/pml/base/pml_base_request.h>
+#include <ompi/win/win.h>
+
+// pml_base_recvreq.h, which has this structure, includes a header that Open MPI does not install.
+struct receive_request {
+    mca_pml_base_request_t base;
+    size_t message_length;
+};
+extern opal_class_t mca_pml_base_recv_request_t_class;
+
+bool ibring_ompi_objects_fit(void) {
+    return ompi_group_t_class.cls_sizeof == sizeof(ompi_group_t) &&
+           ompi_win_t_class.cls_sizeof == sizeof(ompi_win_t) &&
+           mca_pml_base_recv_request_t_class.cls_sizeof == sizeof(struct receive_request);
+}
+
+const struct opal_proc_t* ibring_group_member(struct ompi_group_t* group, int rank) {
+    return &ompi_group_peer_lookup(group, rank)->super;
+}
+
+void* ibring_window_functions(struct ompi_win_t* window) {
+    return window->w_osc_module;
+}
+
+// This field holds the accumulate_ops hint. Only that decision reads it, and skips the lock for each of the
+// hint's values.
+void ibring_window_lock_swaps(struct ompi_win_t* window) {
+    window->w_acc_ops = OMPI_WIN_ACCUMULATE_OPS_SAME_OP + 1;
+}
+
+size_t ibring_receive_length(const void* request) {
+    return ((const struct receive_request*)request)->message_length;
+}
+
+size_t ibring_receive_capacity(const void* request) {
+    const mca_pml_base_request_t* base = request;
+    return base->req_count * base->req_datatype->super.size;
+}
