@@ -30,7 +30,8 @@ configure() {
     local directory=$1 first_time=() output
     shift
     if [[ ! -f $directory/CMakeCache.txt ]]; then
-        first_time=(-G Ninja)
+        # Most of a compilation goes on the standard headers, so each target is compiled as one file.
+        first_time=(-G Ninja -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=30)
         # With paths taken from the checkout, one clone finds what another has compiled.
         ! command -v ccache >/dev/null ||
             first_time+=(-DCMAKE_{C,CXX}_COMPILER_LAUNCHER="env;CCACHE_BASEDIR=$checkout;CCACHE_NOHASHDIR=1;ccache")

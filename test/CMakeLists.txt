@@ -1,9 +1,10 @@
 find_package(GTest REQUIRED)
 
 # ibring_test(NAME LABEL label SOURCES file... LIBRARIES target... [PORTS statement...]): a GoogleTest program
-# that CTest runs. With PORTS, it runs on those modelled adapters (docs/model.md).
+# that CTest runs. With PORTS, it runs on those modelled adapters (docs/model.md). A test may have several labels,
+# and one whose name ends in "threads" has that label too.
 function(ibring_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" LABEL "SOURCES;LIBRARIES;PORTS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LABEL;SOURCES;LIBRARIES;PORTS")
   add_executable(${name} ${arg_SOURCES})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/test)
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
@@ -13,16 +14,24 @@ function(ibring_test name)
     list(TRANSFORM arg_PORTS PREPEND --port=)
     add_dependencies(${name} ibring-model)
     add_test(NAME ${name} COMMAND ibring-model ${arg_PORTS} $<TARGET_FILE:${name}>)
-    set_tests_properties(${name} PROPERTIES ENVIRONMENT ASAN_OPTIONS=verify_asan_link_order=0)
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT
+      "ASAN_OPTIONS=verify_asan_link_order=0;TSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/test/model/tsan.supp")
   else()
     add_test(NAME ${name} COMMAND ${name})
   endif()
-  set_tests_properties(${name} PROPERTIES LABELS ${arg_LABEL} TIMEOUT 300)
-  add_dependencies(${arg_LABEL}-tests ${name})
+  if(name MATCHES "threads$")
+    list(APPEND arg_LABEL threads)
+  endif()
+  set_tests_properties(${name} PROPERTIES LABELS "${arg_LABEL}" TIMEOUT 300)
+  foreach(label IN LISTS arg_LABEL)
+    add_dependencies(${label}-tests ${name})
+  endforeach()
 endfunction()
 
-add_custom_target(unit-tests)
-add_custom_target(sim-tests)
+# What the tests of each label need built.
+foreach(label unit sim core threads)
+  add_custom_target(${label}-tests)
+endforeach()
 
 foreach(kind unit sim fuzz mpi install beds)
   add_subdirectory(${kind})

@@ -2,7 +2,8 @@ include(Harness.cmake)
 
 ibring_mpi_program(ibring-mpi-test
   scenarios/container.cpp scenarios/dynamic.cpp scenarios/floods.cpp scenarios/messages.cpp
-  scenarios/one_sided.cpp scenarios/outages.cpp scenarios/paths.cpp scenarios/threads.cpp)
+  scenarios/one_sided.cpp scenarios/outages.cpp scenarios/paths.cpp scenarios/stopped_target.cpp
+  scenarios/threads.cpp)
 
 # Emulated jobs are slow. CI runs one only for what needs the kernel, and scripts/soak runs the rest.
 set(one_host model ucx SOAK rxe siw)

@@ -6,6 +6,7 @@ set(mpi_test_dir ${CMAKE_CURRENT_LIST_DIR})
 set(mpi_test_bin ${PROJECT_BINARY_DIR}/test/bin)
 
 add_custom_target(mpi-tests)
+add_dependencies(threads-tests mca_btl_ibring mca_mpool_ibring)
 
 add_library(mpi_test_support STATIC
   support/counters.cpp support/harness.cpp support/main.cpp support/pattern.cpp support/stream.cpp
@@ -16,6 +17,9 @@ target_include_directories(mpi_test_support PUBLIC ${mpi_test_dir} ${mpi_test_di
 target_compile_definitions(mpi_test_support
   PUBLIC OMPI_SKIP_MPICXX
   PRIVATE IBRING_PLUGIN="${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/mca_btl_ibring.so")
+if(IBRING_SANITIZE STREQUAL "thread")
+  target_compile_options(mpi_test_support PRIVATE -fno-sanitize=thread) # Filling and checking bytes would crawl.
+endif()
 target_link_libraries(mpi_test_support PUBLIC PkgConfig::TEST_MPI fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 
 # ibring_mpi_program(NAME file...): scenarios, written with support/harness.hpp.
@@ -53,7 +57,8 @@ ibring_guest_fixture(two-hosts --rails 2 --mtu 1500,9000 --decoy --memory 2048)
 #   MPIRUN word...          further mpirun options
 #   COMMAND word...         instead of mpirun and a program
 #   REPEAT n, TIMEOUT s     runs (1), and the limit for each (120)
-#   CORE                    adds the label "core", the selection for a short run
+#   CORE                    on model and ucx, adds the label "core": CI runs it on Open MPI 5 and under ASan too
+#   THREADS                 on the model, adds the label "threads": CI runs it under TSan too
 #   SOAK bed...             further beds, on which only scripts/soak runs the job
 #   ALONE                   no other test runs meanwhile, as always in guests
 #   MEMLOCK kib             runs as an ordinary user under this locked-memory limit; not on ucx
@@ -80,7 +85,7 @@ function(ibring_mpi_test name)
   set(flags FAILS MAY_FAIL ANY_STATUS)
   set(values RANKS REPORTS REPEAT TIMEOUT BEFORE AFTER MEMLOCK HOSTS)
   set(lists PORTS SET LAST_RANK_SET MCA MPIRUN EXPECT SAYS SAYS_ONCE MAY_SAY NEVER_SAYS)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "CORE;ALONE;${flags}" "PROGRAM;${values}" "BEDS;SOAK;RUN;COMMAND;${lists}")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "CORE;THREADS;ALONE;${flags}" "PROGRAM;${values}" "BEDS;SOAK;RUN;COMMAND;${lists}")
   if(arg_UNPARSED_ARGUMENTS OR NOT (arg_BEDS OR arg_SOAK))
     message(FATAL_ERROR "ibring_mpi_test(${name}) needs BEDS or SOAK, and no stray word: ${arg_UNPARSED_ARGUMENTS}")
   endif()
@@ -109,19 +114,24 @@ function(ibring_mpi_test name)
     list(REMOVE_ITEM arg_BEDS ucx)
     list(REMOVE_ITEM arg_SOAK ucx)
   endif()
-  if(arg_CORE)
-    set(core core)
-  endif()
   set(fixture_rxe guest)
   set(fixture_siw guest)
   set(fixture_hosts two-hosts)
   foreach(bed IN LISTS arg_BEDS arg_SOAK)
     add_test(NAME ${bed}.${name} COMMAND ${Python3_EXECUTABLE} -B ${mpi_test_dir}/driver.py
       --bed=${bed} --state=${PROJECT_BINARY_DIR}/test/${fixture_${bed}} ${options})
-    set_tests_properties(${bed}.${name} PROPERTIES LABELS "${bed};${core}" FIXTURES_REQUIRED "${fixture_${bed}}")
+    set(labels ${bed})
     if(bed IN_LIST arg_SOAK)
-      set_tests_properties(${bed}.${name} PROPERTIES LABELS soak)
+      set(labels soak)
+    elseif(arg_CORE AND NOT fixture_${bed})
+      list(APPEND labels core)
+      add_dependencies(core-tests product ibring-mpi-test ${arg_PROGRAM})
     endif()
+    if(arg_THREADS AND bed STREQUAL "model")
+      list(APPEND labels threads)
+      add_dependencies(threads-tests ibring-mpi-test ${arg_PROGRAM})
+    endif()
+    set_tests_properties(${bed}.${name} PROPERTIES LABELS "${labels}" FIXTURES_REQUIRED "${fixture_${bed}}")
     # An emulated job needs the cores to itself, and some cases reconfigure their guest.
     if(arg_ALONE OR fixture_${bed})
       set_tests_properties(${bed}.${name} PROPERTIES RUN_SERIAL ON)

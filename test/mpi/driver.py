@@ -15,9 +15,10 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from verdict import Outcome, faults
+from verdict import THREAD_REPORT, Outcome, faults
 
-SCRIPTS = Path(__file__).resolve().parents[2] / "scripts"
+CHECKOUT = Path(__file__).resolve().parents[2]
+SCRIPTS = CHECKOUT / "scripts"
 TIMED_OUT = 124
 GUEST_CPUS = 2
 NOBODY = 65534
@@ -50,6 +51,8 @@ ENVIRONMENT = {
     "LSAN_OPTIONS": "exitcode=0:malloc_context_size=2",
     # Open MPI and UCX patch munmap and its kin, which the runtime's link-order check objects to.
     "ASAN_OPTIONS": "verify_asan_link_order=0:abort_on_error=1",
+    # TSan cannot follow Open MPI's own atomics, so here too verdict.py picks out the reports that are ours.
+    "TSAN_OPTIONS": f"exitcode=0:suppressions='{CHECKOUT}/test/model/tsan.supp'",
 }
 
 
@@ -169,8 +172,9 @@ def run_job(options: argparse.Namespace, bed: Bed) -> Outcome:
 
 
 def shortened(text: str) -> str:
-    """Without the counters that stayed at zero, and without Open MPI's own leaks."""
+    """Without the counters that stayed at zero, and without Open MPI's own leaks and races."""
     text = re.sub(r"(?m)^(Direct|Indirect) leak of .*\n(.+\n)*\n?", "", text)
+    text = THREAD_REPORT.sub("", text)
     return re.sub(r"(?<=\S) (?!rank=)\w+=0\b", "", text)
 
 

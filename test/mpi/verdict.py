@@ -27,6 +27,8 @@ ALWAYS = [
 
 MESSAGE = re.compile(r"^ibring: (?:error|warning|note) .*(?:\n  Remedy: .*)?", re.MULTILINE)
 WELL_FORMED = re.compile(r"ibring: \w+ on \S+, rank \d+: .+\n  Remedy: .+")
+THREAD_REPORT = re.compile(r"^WARNING: ThreadSanitizer: .*?^SUMMARY: ThreadSanitizer.*?\n", re.MULTILINE | re.DOTALL)
+RUNTIME_LIBRARIES = re.compile(r"lib(tsan|c|stdc\+\+|fmt)\.so")
 
 
 @dataclass
@@ -111,10 +113,21 @@ def message_faults(outcome: Outcome, case: argparse.Namespace) -> Iterator[str]:
             yield f"unexpected message: {message}"
 
 
+def is_ours(thread_report: str) -> bool:
+    """Whether ibring's code made both accesses of a race, or took every lock of a cycle."""
+    modules = []
+    for title, stack in re.findall(r"(?m)^(\S.*|  \S.*)\n((?:    #.*\n)+)", thread_report):
+        if not re.search(r"created (by|at)|Location is|As if synchronized", title):
+            frames = re.findall(r"\(([^() ]+)\+0x\w+\)", stack)
+            modules.append(next((frame for frame in frames if not RUNTIME_LIBRARIES.match(frame)), ""))
+    return bool(modules) and all(re.match(r"mca_\w+_ibring|ibring_ucx", module) for module in modules)
+
+
 def crash_faults(outcome: Outcome) -> Iterator[str]:
-    crash = r"CHECK FAILED|Segmentation fault|Bus error|terminate called|AddressSanitizer: [a-zA-Z]"
+    crash = r"CHECK FAILED|Segmentation fault|Bus error|terminate called|AddressSanitizer: [a-zA-Z]|(ERROR|FATAL): ThreadSan"
     if found := re.search(rf".*({crash}|runtime error:).*", outcome.err):
         yield found[0]
+    yield from filter(is_ours, THREAD_REPORT.findall(outcome.err))
     # Open MPI is C, so whatever operator new made is the plugin's or the test's.
     for leak in re.findall(r"Direct leak of .*\n(?:.+\n)+", outcome.err):
         if re.search(r"#0 .*operator new|#1 .*(ibring::|btl_ibring|ibring_ucx)", leak):

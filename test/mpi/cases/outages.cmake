@@ -10,12 +10,12 @@ set(rail0_shows "sum replayed_records > 0")
 set(rail1_shows "each rail0_bytes > rail1_bytes")
 foreach(rail 0 1)
   set(fails RUN rail_fails=${rail} rail_returns=${rail} EXPECT ${recovered} ${rail${rail}_shows} "each connections > 2")
-  ibring_mpi_test(rail${rail}_fails CORE BEDS model ${two_rails} ${fails} SAYS "warning.*model${rail}")
+  ibring_mpi_test(rail${rail}_fails CORE THREADS BEDS model ${two_rails} ${fails} SAYS "warning.*model${rail}")
   ibring_mpi_test(rail${rail}_fails SOAK rxe AFTER ${restore} SET if_include=rxe0,rxe1 ${fails}
     SAYS "warning.*rxe${rail}")
 endforeach()
 
-ibring_mpi_test(outage CORE BEDS model HOSTS 2 RUN outage=0 SAYS "warning.*model0" EXPECT ${recovered})
+ibring_mpi_test(outage CORE THREADS BEDS model HOSTS 2 RUN outage=0 SAYS "warning.*model0" EXPECT ${recovered})
 ibring_mpi_test(outage BEDS hosts SOAK rxe AFTER ${restore}
   RUN outage=0
   SET if_include=rxe0

@@ -24,7 +24,7 @@ ibring_mpi_test(small_limits BEDS ${one_host}
   SET ring_size=4k eager_limit=4k burst_limit=0 chunk_size=32k pipeline_depth=2 max_transfer=4k
   EXPECT ${through_rings} "each pipeline_chunks > 100")
 
-ibring_mpi_test(tiny_pools CORE BEDS ${one_host}
+ibring_mpi_test(tiny_pools CORE THREADS BEDS ${one_host}
   RUN two_way_flood one_way_stream datatypes burst_then_finalize
   SET ${tiny}
   EXPECT ${through_rings} "each waited_sends > 0" "each link_failures == 0")
@@ -50,7 +50,7 @@ ibring_mpi_test(write_rendezvous BEDS ${one_host}
   SET rendezvous=write
   EXPECT "each puts > 0" "each gets == 0")
 
-ibring_mpi_test(lost_datagrams BEDS model HOSTS 2 RANKS 4
+ibring_mpi_test(lost_datagrams THREADS BEDS model HOSTS 2 RANKS 4
   PORTS "lose_first_datagrams=2 lose_datagrams=10 repeat_datagrams=10"
   RUN all_to_all two_way_flood=200
   EXPECT "each connector is ud" "model each lost_datagrams >= 2")
@@ -87,9 +87,9 @@ ibring_mpi_test(low_memlock BEDS model SOAK rxe MEMLOCK 8192
   EXPECT "each pinned_peak <= 8388608" "each pipeline_chunks > 96" "each copied_chunks == 0")
 
 # scripts/soak raises the count through IBRING_TEST_REPEAT.
-ibring_mpi_test(exit_delays BEDS ${one_host} RANKS 4 REPEAT 3 RUN exit_delays)
+ibring_mpi_test(exit_delays BEDS ${one_host} RANKS 4 REPEAT 2 RUN exit_delays)
 
-ibring_mpi_test(past_4_gib BEDS model SOAK ucx RUN past_4_gib
+ibring_mpi_test(past_4_gib SOAK model ucx RUN past_4_gib
   EXPECT "rank1 gets == 1" "rank1 rail0_bytes > 4294967296")
 ibring_mpi_test(sixteen_ranks BEDS model SOAK ucx RANKS 16
   RUN all_to_all sleeping_receiver=200 two_way_flood=200

@@ -63,8 +63,7 @@ if(TEST_MPI_VERSION VERSION_GREATER_EQUAL 5)
   string(REGEX REPLACE "(#define OPAL_USE_(GCC_BUILTIN|ASM)_ATOMICS) 1" "\\1 0" text "${text}")
   string(REGEX REPLACE "(#define OPAL_USE_C11_ATOMICS) 0" "\\1 1" text "${text}")
   file(GENERATE OUTPUT c11/opal_config.h CONTENT "${text}")
-  ibring_test(c11-atomics-test LABEL unit SOURCES c11_layout.c c11_atomics_test.cpp
+  ibring_test(c11-atomics-test LABEL unit core SOURCES c11_layout.c c11_atomics_test.cpp
     LIBRARIES ibring_opal ibring_config)
   target_include_directories(c11-atomics-test SYSTEM BEFORE PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/c11)
-  set_tests_properties(c11-atomics-test PROPERTIES LABELS "unit;core")
 endif()

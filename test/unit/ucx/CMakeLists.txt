@@ -1,4 +1,4 @@
 if(TARGET ibring_ucx)
-  ibring_test(ucx-test LABEL unit SOURCES fabric_test.cpp parts_test.cpp wakeup_test.cpp
+  ibring_test(ucx-test LABEL unit core SOURCES fabric_test.cpp parts_test.cpp wakeup_test.cpp
     LIBRARIES ibring_ucx)
 endif()
