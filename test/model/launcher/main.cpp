@@ -77,13 +77,9 @@ void set_environment(const std::string& folder, const Ports& ports) {
     const char* preloaded = std::getenv("LD_PRELOAD");
     setenv("LD_PRELOAD", (preloaded != nullptr ? library + ":" + preloaded : library).c_str(), 1);
     setenv(folder_variable, folder.c_str(), 1);
-    for (const char* name : {"OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"}) {
-        setenv(name, agent.c_str(), 1);
-    }
-    for (const char* name :
-         {"OMPI_MCA_oob_tcp_if_include", "PRTE_MCA_oob_tcp_if_include", "PRTE_MCA_prte_if_include"}) {
-        setenv(name, "lo", 1);
-    }
+    // Each runtime complains about the other's parameters.
+    setenv(USES_PRRTE ? "PRTE_MCA_plm_ssh_agent" : "OMPI_MCA_plm_rsh_agent", agent.c_str(), 1);
+    setenv(USES_PRRTE ? "PRTE_MCA_prte_if_include" : "OMPI_MCA_oob_tcp_if_include", "lo", 1);
     if (has_far_device(ports)) {
         // Two packages, with all the real CPUs in the first.
         const std::string machine =
