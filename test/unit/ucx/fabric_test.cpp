@@ -346,6 +346,7 @@ TEST_P(UcxPath, ClosesWithWorkThatThePeerNeverAnswers) {
     a->poll();
     ASSERT_EQ(a->events.size(), 2);
     EXPECT_EQ(a->events[1].kind, Event::Kind::connect_failed);
+    b->fabric.close(b->events[0].link); // Until then, what has arrived may be written to `remote`.
 }
 
 TEST_P(UcxPath, ReportsAPeerThatWasNeverThere) {
