@@ -22,6 +22,15 @@ SharedTransports transports_from_environment() {
     return SharedTransports::allowed_by(list == nullptr ? "all" : list);
 }
 
+/// Of the library that is loaded, which may be newer than the headers.
+bool runs_at_least(unsigned wanted_minor) {
+    unsigned major = 0;
+    unsigned minor = 0;
+    unsigned release = 0;
+    ucp_get_version(&major, &minor, &release);
+    return major > 1 || minor >= wanted_minor;
+}
+
 /// No option here is needed for right bytes or their order, so a release that lacks one goes without.
 Owned<ucp_config_t, ucp_config_release> read_config(const SharedTransports& shared, LogCapture& captured) {
     ucp_config_t* raw = nullptr;
@@ -36,7 +45,11 @@ Owned<ucp_config_t, ucp_config_release> read_config(const SharedTransports& shar
     prefer("RCACHE_ENABLE", "n");
     prefer("REG_METHODS", "direct");
     // UCX's rendezvous is not used, and a TCP lane kept for it would put a system call in every poll.
-    prefer("MAX_RNDV_RAILS", "0");
+    // Before 1.19 the newer protocols abort without such a lane. They are the default from 1.16.
+    if (!runs_at_least(16)) {
+        prefer("PROTO_ENABLE", "n");
+    }
+    prefer("MAX_RNDV_RAILS", runs_at_least(16) && !runs_at_least(19) ? "1" : "0");
     // Shake hands when connecting. Otherwise UCX does so at some later send, and holds that back meanwhile.
     prefer("RESOLVE_REMOTE_EP_ID", "y");
     // Without this, endpoints that report a dead peer do not use shared memory.
