@@ -1,6 +1,8 @@
 # Finds Open MPI's internal headers. Defines:
 #   IBRING_OMPI_VERSION  such as 4.1.4
 #   IBRING_OMPI_SERIES   4 or 5: the plugin interface. Open MPI 6.0 has the interface of 5.0
+#   IBRING_OPAL_CONFIG   the path of opal_config.h
+#   IBRING_PMIX_LIBDIR   where the PMIx of Open MPI 5 and 6 lies
 #   ibring_opal          a target for code that Open MPI loads
 set(IBRING_OMPI_HEADERS "" CACHE PATH
   "A configured source tree of Open MPI, for an installation without development headers")
@@ -35,6 +37,7 @@ if(NOT opal_headers OR NOT opal_config)
     "Open MPI ${OMPI_VERSION} in ${OMPI_PREFIX} has no development headers (opal/mca/btl/btl.h).\n"
     "Put its mpirun on the PATH, and give scripts/build-for-mpirun a source tarball of the same series.")
 endif()
+set(IBRING_OPAL_CONFIG ${opal_config} CACHE INTERNAL "")
 file(STRINGS ${opal_config} cannot_load_plugins REGEX "^#define OPAL_HAVE_DL_SUPPORT 0")
 if(cannot_load_plugins)
   message(FATAL_ERROR
@@ -74,6 +77,7 @@ else()
   endif()
   target_link_libraries(ibring_opal INTERFACE PkgConfig::PMIX)
 endif()
+set(IBRING_PMIX_LIBDIR ${PMIX_LIBDIR} CACHE INTERNAL "")
 # Searched last, so that an Open MPI that does install these headers uses its own.
 target_compile_options(ibring_opal INTERFACE
   "SHELL:-idirafter ${PROJECT_SOURCE_DIR}/src/mca/ompi5/missing_headers")

@@ -58,8 +58,7 @@ if(TEST_MPI_VERSION VERSION_GREATER_EQUAL 5)
   ibring_mpi_test(later_sessions CORE BEDS model SOAK hosts HOSTS 2 PROGRAM ibring-sessions-test REPORTS 6)
 
   # Only Open MPI 5 can be configured with C11 atomics. This makes its headers look as if it had been.
-  find_file(opal_config opal_config.h PATHS ${TEST_MPI_INCLUDE_DIRS} NO_DEFAULT_PATH NO_CACHE REQUIRED)
-  file(READ ${opal_config} text)
+  file(READ ${IBRING_OPAL_CONFIG} text)
   string(REGEX REPLACE "(#define OPAL_USE_(GCC_BUILTIN|ASM)_ATOMICS) 1" "\\1 0" text "${text}")
   string(REGEX REPLACE "(#define OPAL_USE_C11_ATOMICS) 0" "\\1 1" text "${text}")
   file(GENERATE OUTPUT c11/opal_config.h CONTENT "${text}")
