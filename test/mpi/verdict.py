@@ -28,7 +28,8 @@ ALWAYS = [
 MESSAGE = re.compile(r"^ibring: (?:error|warning|note) .*(?:\n  Remedy: .*)?", re.MULTILINE)
 WELL_FORMED = re.compile(r"ibring: \w+ on \S+, rank \d+: .+\n  Remedy: .+")
 THREAD_REPORT = re.compile(r"^WARNING: ThreadSanitizer: .*?^SUMMARY: ThreadSanitizer.*?\n", re.MULTILINE | re.DOTALL)
-RUNTIME_LIBRARIES = re.compile(r"lib(tsan|c|stdc\+\+|fmt)\.so")
+RUNTIME_LIBRARIES = re.compile(r"\(lib(tsan|c|stdc\+\+|fmt)\.so")
+OUR_LIBRARIES = re.compile(r"\((mca_\w+_ibring|ibring_ucx)\.so")
 
 
 @dataclass
@@ -115,12 +116,12 @@ def message_faults(outcome: Outcome, case: argparse.Namespace) -> Iterator[str]:
 
 def is_ours(thread_report: str) -> bool:
     """Whether ibring's code made both accesses of a race, or took every lock of a cycle."""
-    modules = []
+    places = []
     for title, stack in re.findall(r"(?m)^(\S.*|  \S.*)\n((?:    #.*\n)+)", thread_report):
         if not re.search(r"created (by|at)|Location is|As if synchronized", title):
-            frames = re.findall(r"\(([^() ]+)\+0x\w+\)", stack)
-            modules.append(next((frame for frame in frames if not RUNTIME_LIBRARIES.match(frame)), ""))
-    return bool(modules) and all(re.match(r"mca_\w+_ibring|ibring_ucx", module) for module in modules)
+            places.append(next((frame for frame in stack.splitlines() if not RUNTIME_LIBRARIES.search(frame)), ""))
+    # Open MPI's inline functions are compiled into the plugin, but work on Open MPI's own objects.
+    return bool(places) and all(OUR_LIBRARIES.search(place) and "/opal/" not in place for place in places)
 
 
 def crash_faults(outcome: Outcome) -> Iterator[str]:

@@ -217,7 +217,7 @@ void Requester::watch_oldest(Time now) {
     }
     if (const Endpoint* target = target_of(request)) {
         unreachable_since_.reset();
-        if (nudged_ != finished_) {
+        if (nudged_ != finished_ && !is_acknowledged(request)) {
             nudged_ = finished_;
             owner_.engine.net.processes[target->process].doorbell.ring();
         }
