@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 namespace ibring {
@@ -23,6 +24,18 @@ struct Disabled {
     bool inline_data = false;
     bool atomics = false;
     bool in_order = false;
+    bool liveness = false; ///< The TCP socket by which peers tell a stopped rank from a lost one.
+};
+
+/// Ways in which a device differs from what verbs promises. docs/device-table.md explains each.
+struct Quirks {
+    bool ignores_inline = false;
+    bool endless_retries = false;
+    bool no_last_wqe_event = false;
+    bool kernel_queues = false;
+    bool needs_large_cq = false;
+    bool full_read_queue_stalls = false;
+    bool short_reads_fault = false;
 };
 
 struct Settings {
@@ -37,7 +50,7 @@ struct Settings {
     // Connections
     ConnectorChoice connector = ConnectorChoice::automatic;
     int gid_index = -1;   ///< -1 chooses.
-    std::size_t pkey = 0; ///< 0 takes the port's first partition.
+    std::size_t pkey = 0; ///< 0 takes the first partition of which the port is a full member.
     std::size_t service_level = 0;
     std::size_t traffic_class = 0;
     std::size_t mtu = 0; ///< 0 takes the port's.
@@ -47,11 +60,13 @@ struct Settings {
     std::size_t ack_timeout = 16;
     std::size_t retry_count = 7;
     std::size_t peer_timeout = 30; ///< Seconds without any link before a peer is given up.
+    std::size_t max_links = 0;     ///< 0 derives it from the devices' queue pairs and the ranks on the host.
+    Quirks quirks;
 
     // Queues
     std::size_t send_depth = 128;
     std::size_t signal_interval = 32;
-    std::size_t cq_size = 8192;
+    std::size_t cq_size = 8191;
     std::size_t receive_window = 16; ///< Messages that one link may have in the receive queue.
     std::size_t receive_buffers_min = 16;
     std::size_t receive_buffers_max = 128;
@@ -76,6 +91,7 @@ struct Settings {
     CacheMode cache = CacheMode::automatic;
     std::size_t cache_bytes = 0; ///< 0 allows three quarters of the pinned limit.
     std::size_t cache_entries = 1024;
+    std::optional<bool> relaxed_ordering; ///< No value goes by the host's CPU.
 
     // Seeing inside
     bool stats = false;

@@ -1,6 +1,7 @@
 #include "common/text.hpp"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <limits>
 #include <numeric>
@@ -28,12 +29,15 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 } // namespace
 
 std::string_view trim(std::string_view text) {
-    constexpr std::string_view blanks = " \t\r\n\v\f";
-    const std::size_t first = text.find_first_not_of(blanks);
-    if (first == std::string_view::npos) {
-        return {};
+    constexpr std::array<std::string_view, 7> blanks{" ", "\t", "\r", "\n", "\v", "\f", "\xc2\xa0"};
+    for (std::size_t before = 0; before != text.size();) {
+        before = text.size();
+        for (const std::string_view blank : blanks) {
+            text.remove_prefix(text.starts_with(blank) ? blank.size() : 0);
+            text.remove_suffix(text.ends_with(blank) ? blank.size() : 0);
+        }
     }
-    return text.substr(first, text.find_last_not_of(blanks) - first + 1);
+    return text;
 }
 
 std::string lower_case(std::string_view text) {
@@ -58,6 +62,30 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
         start = end + 1;
     }
     return parts;
+}
+
+std::string_view bare_value(std::string_view text) {
+    text = trim(text);
+    if (text.starts_with('"') || text.starts_with('\'')) {
+        const std::size_t end = text.find(text.front(), 1);
+        const std::string_view rest = end == std::string_view::npos ? text : trim(text.substr(end + 1));
+        if (rest.empty() || rest.starts_with('#')) {
+            return trim(text.substr(1, end - 1));
+        }
+    }
+    return text.starts_with('#') ? std::string_view{}
+                                 : trim(text.substr(0, std::min(text.find(" #"), text.find("\t#"))));
+}
+
+std::optional<bool> parse_yes_or_no(std::string_view text) {
+    const std::string word = lower_case(text);
+    if (word == "yes" || word == "true" || word == "on" || word == "1") {
+        return true;
+    }
+    if (word == "no" || word == "false" || word == "off" || word == "0") {
+        return false;
+    }
+    return std::nullopt;
 }
 
 std::optional<std::uint64_t> parse_number(std::string_view text) {

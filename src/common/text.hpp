@@ -10,11 +10,18 @@
 
 namespace ibring {
 
+/// Blanks include the no-break space, which text pasted from a web page has.
 std::string_view trim(std::string_view text);
 std::string lower_case(std::string_view text);
 
 /// The trimmed parts between separators; none for blank text.
 std::vector<std::string_view> split(std::string_view text, char separator);
+
+/// A value as a file may hold it, less its quotes and a comment, which starts with a blank and '#'.
+std::string_view bare_value(std::string_view text);
+
+/// yes, true, on or 1, or their opposites, in either case. Empty for anything else.
+std::optional<bool> parse_yes_or_no(std::string_view text);
 
 /// Decimal, or hexadecimal after 0x. Empty if malformed or too large.
 std::optional<std::uint64_t> parse_number(std::string_view text);

@@ -4,9 +4,11 @@
 #include "config/parameters.hpp"
 
 #include <fmt/format.h>
+#include <ini.h>
 
 #include <algorithm>
 #include <array>
+#include <exception>
 #include <limits>
 
 namespace ibring {
@@ -14,8 +16,6 @@ namespace {
 
 using Section = DeviceTable::Section;
 
-constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-constexpr std::string_view no_break_space = "\xc2\xa0";
 constexpr std::string_view parameter_prefix = "btl_ibring_";
 constexpr std::array<std::string_view, 4> section_keys = {"vendor", "part", "driver", "tested"};
 
@@ -38,53 +38,28 @@ std::string_view nearest_key(std::string_view word) {
     return nearest_name(word, keys);
 }
 
-/// Undoes what editors and pasting do: marks, any line ending, no-break spaces.
-std::string plain_text(std::string_view text) {
-    constexpr std::array<std::pair<std::string_view, std::string_view>, 4> replacements{
-        {{byte_order_mark, ""}, {no_break_space, " "}, {"\r\n", "\n"}, {"\r", "\n"}}};
-    std::string plain;
-    while (!text.empty()) {
-        const auto* found = std::ranges::find_if(
-            replacements, [&](const auto& pair) { return text.starts_with(pair.first); });
-        const bool replaced = found != replacements.end();
-        plain += replaced ? found->second : text.substr(0, 1);
-        text.remove_prefix(replaced ? found->first.size() : 1);
-    }
-    return plain;
-}
-
-/// A semicolon needs a blank before it, so that the list "4119;4121" is refused and not cut short.
-std::string_view without_comment(std::string_view line) {
-    const std::size_t title_end = line.starts_with('[') ? line.find(']') : 0;
-    for (std::size_t i = title_end; i < line.size(); ++i) {
-        if (line[i] == '#' || (line[i] == ';' && (i == 0 || line[i - 1] == ' ' || line[i - 1] == '\t'))) {
-            return trim(line.substr(0, i));
-        }
-    }
-    return line;
-}
-
-std::string_view without_quotes(std::string_view value) {
-    const bool quoted =
-        value.size() >= 2 && value.front() == value.back() && (value[0] == '"' || value[0] == '\'');
-    return quoted ? trim(value.substr(1, value.size() - 2)) : value;
-}
-
+/// inih splits the lines into titles, keys and values. It tells its handler neither a line's number nor where
+/// a section starts, so the lines are handed to it one by one.
 class Parser {
 public:
-    std::vector<Section> parse(std::string_view text, std::string_view origin) {
-        if (text.find('\0') != std::string_view::npos) {
-            where_ = origin;
+    Parser(std::string_view text, std::string_view origin) : rest_(text), origin_(origin) {}
+
+    DeviceFile parse() {
+        if (rest_.find('\0') != std::string_view::npos) {
+            where_ = origin_;
             fail("this is UTF-16, or not text at all", "save the file as UTF-8");
         }
-        const std::string plain = plain_text(text);
-        std::size_t number = 0;
-        for (const std::string_view line : split(plain, '\n')) {
-            where_ = fmt::format("{}:{}", origin, ++number);
-            read_line(without_comment(line));
+        const int bad_line = ini_parse_stream(on_line_wanted, this, on_entry, this);
+        if (bad_line > 0) {
+            where_ = fmt::format("{}:{}", origin_, bad_line);
+            fail(fmt::format("cannot understand '{}'", lines_.at(static_cast<std::size_t>(bad_line) - 1)),
+                 "write '[title]', 'key = value' or '# comment'");
+        }
+        if (failure_) {
+            std::rethrow_exception(failure_);
         }
         end_section();
-        return std::move(sections_);
+        return std::move(file_);
     }
 
 private:
@@ -92,26 +67,72 @@ private:
         throw Error("", fmt::format("{}: {}", where_, cause), std::string(remedy));
     }
 
-    void read_line(std::string_view line) {
-        const std::size_t equals = line.find('=');
-        if (line.starts_with('[') && line.ends_with(']')) {
-            end_section();
-            sections_.push_back(
-                {.title = std::string(trim(line.substr(1, line.size() - 2))), .where = where_});
-        } else if (equals != std::string_view::npos && !line.starts_with('[')) {
-            read_entry(lower_case(trim(line.substr(0, equals))),
-                       without_quotes(trim(line.substr(equals + 1))));
-        } else if (!line.empty()) {
-            fail(fmt::format("cannot understand '{}'", line),
-                 "write '[title]', 'key = value' or '# comment'");
+    /// An exception may not pass through inih. It is kept, and ends the input.
+    void guarded(const auto& step) noexcept {
+        try {
+            step();
+        } catch (const std::exception&) {
+            failure_ = std::current_exception();
         }
     }
 
+    static char* on_line_wanted(char* line, int size, void* parser) {
+        auto& self = *static_cast<Parser*>(parser);
+        if (self.failure_ || self.rest_.empty()) {
+            return nullptr;
+        }
+        self.guarded([&] { self.copy_next_line({line, static_cast<std::size_t>(size)}); });
+        return self.failure_ ? nullptr : line;
+    }
+
+    static int on_entry(void* parser, const char* title, const char* key, const char* value) {
+        auto& self = *static_cast<Parser*>(parser);
+        self.guarded([&] {
+            self.enter_section(title);
+            const std::string_view text = value;
+            self.read_entry(lower_case(trim(key)), bare_value(text.substr(0, text.find('#'))));
+        });
+        return 1;
+    }
+
+    void copy_next_line(std::span<char> buffer) {
+        const std::size_t end = std::min(rest_.find_first_of("\r\n"), rest_.size());
+        // inih would take an indented line for the rest of the value above it.
+        std::string_view line = trim(rest_.substr(0, end));
+        rest_.remove_prefix(std::min(end + (rest_.substr(end).starts_with("\r\n") ? 2 : 1), rest_.size()));
+        lines_.push_back(line);
+        where_ = fmt::format("{}:{}", origin_, lines_.size());
+        if (line.starts_with('[')) {
+            title_line_ = lines_.size();
+        }
+        const std::size_t room = buffer.size() - 2;
+        if (line.size() > room) {
+            line = line.substr(0, room);
+            if (line.find_first_of("#;") == std::string_view::npos) {
+                fail(fmt::format("the line is longer than {} characters", room),
+                     "share a long list out among several sections");
+            }
+        }
+        buffer[line.copy(buffer.data(), room)] = '\0';
+    }
+
+    void enter_section(std::string_view title) {
+        // A title on the first line may have been behind a byte-order mark.
+        if (title_line_ == 0 && (title.empty() || !file_.sections.empty())) {
+            return;
+        }
+        end_section();
+        file_.sections.push_back(
+            {.title = std::string(trim(title)),
+             .where = fmt::format("{}:{}", origin_, std::max<std::size_t>(title_line_, 1))});
+        title_line_ = 0;
+    }
+
     void end_section() {
-        if (!sections_.empty() && !keys_.contains("vendor") &&
+        if (!file_.sections.empty() && !keys_.contains("vendor") &&
             (keys_.contains("part") || !keys_.contains("driver"))) {
-            where_ = sections_.back().where;
-            fail(fmt::format("[{}] does not say which devices it is for", sections_.back().title),
+            where_ = file_.sections.back().where;
+            fail(fmt::format("[{}] does not say which devices it is for", file_.sections.back().title),
                  "give it a driver, or a vendor and perhaps a part, as ibring-info shows them");
         }
         keys_.clear();
@@ -121,14 +142,14 @@ private:
         if (key.starts_with(parameter_prefix)) {
             key.erase(0, parameter_prefix.size());
         }
-        if (sections_.empty()) {
+        if (file_.sections.empty()) {
             fail(fmt::format("'{}' is outside any section", key), "put a line like '[my adapter]' above it");
         }
         if (!keys_.insert(key).second) {
-            fail(fmt::format("'{}' comes twice in [{}]", key, sections_.back().title),
+            fail(fmt::format("'{}' comes twice in [{}]", key, file_.sections.back().title),
                  "keep one; the items of a list go on one line, with commas");
         }
-        Section& section = sections_.back();
+        Section& section = file_.sections.back();
         if (key == "vendor") {
             section.vendors = identifiers(key, value);
         } else if (key == "part") {
@@ -137,6 +158,10 @@ private:
             section.drivers = drivers(value);
         } else if (key == "tested") {
             section.tested = yes_or_no(value);
+        } else if (find_parameter(key) == nullptr) {
+            file_.warnings.emplace_back(
+                "", fmt::format("{}: there is no key '{}', so it has no effect", where_, key),
+                fmt::format("remove it, or check the spelling; the nearest is '{}'", nearest_key(key)));
         } else {
             check_default(key, value);
             section.defaults.push_back({key, std::string(value), where_});
@@ -177,19 +202,14 @@ private:
     }
 
     [[nodiscard]] bool yes_or_no(std::string_view value) const {
-        const std::string word = lower_case(value);
-        const bool yes = word == "yes" || word == "true" || word == "1";
-        if (!yes && word != "no" && word != "false" && word != "0") {
+        const auto answer = parse_yes_or_no(value);
+        if (!answer.has_value()) {
             fail(fmt::format("'{}' is not a valid value of tested", value), "give yes or no");
         }
-        return yes;
+        return *answer;
     }
 
     void check_default(const std::string& key, std::string_view value) const {
-        if (find_parameter(key) == nullptr) {
-            fail(fmt::format("there is no key '{}'", key),
-                 fmt::format("check the spelling; the nearest is '{}'", nearest_key(key)));
-        }
         if (is_too_late(key)) {
             fail(fmt::format("'{}' is needed before a device is chosen", key),
                  fmt::format("set {}{} as an MCA parameter instead", parameter_prefix, key));
@@ -202,15 +222,20 @@ private:
         }
     }
 
-    std::vector<Section> sections_;
-    ParameterNames keys_; ///< Of the last section.
+    std::string_view rest_;
+    std::string_view origin_;
+    std::vector<std::string_view> lines_; ///< Those read so far.
     std::string where_;
+    std::size_t title_line_ = 0; ///< Of a section that has no entry yet; otherwise 0.
+    ParameterNames keys_;        ///< Of the last section.
+    std::exception_ptr failure_;
+    DeviceFile file_;
 };
 
 } // namespace
 
-std::vector<DeviceTable::Section> parse_device_file(std::string_view text, std::string_view origin) {
-    return Parser().parse(text, origin);
+DeviceFile parse_device_file(std::string_view text, std::string_view origin) {
+    return Parser(text, origin).parse();
 }
 
 } // namespace ibring

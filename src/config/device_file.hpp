@@ -5,7 +5,12 @@
 
 namespace ibring {
 
+struct DeviceFile {
+    std::vector<DeviceTable::Section> sections;
+    std::vector<Error> warnings; ///< One for each unknown key.
+};
+
 /// Checks every key and value, whichever device it is for. Throws Error, which names `origin` and the line.
-std::vector<DeviceTable::Section> parse_device_file(std::string_view text, std::string_view origin);
+DeviceFile parse_device_file(std::string_view text, std::string_view origin);
 
 } // namespace ibring

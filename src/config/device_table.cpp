@@ -22,14 +22,20 @@ constexpr std::string_view built_in_text =
 constexpr std::size_t longest_file = mib;
 
 std::string read_file(const std::string& path) {
+    const auto refuse = [&](std::string_view reason) {
+        return Error("", fmt::format("cannot read the device file {}: {}", path, reason),
+                     "put a readable device file there on every host, or correct btl_ibring_device_file");
+    };
+    std::error_code failure;
+    // Opening a FIFO would wait for a writer.
+    if (!std::filesystem::is_regular_file(path, failure)) {
+        throw refuse(failure ? failure.message() : "it is not a regular file");
+    }
     std::ifstream file(path, std::ios::binary);
     std::string text(longest_file + 1, '\0');
     file.read(text.data(), static_cast<std::streamsize>(text.size()));
     if (!file.eof()) {
-        throw Error("",
-                    fmt::format("cannot read the device file {}: {}", path,
-                                file ? "it is longer than 1 MiB" : std::strerror(errno)),
-                    "put a readable device file there on every host, or correct btl_ibring_device_file");
+        throw refuse(file ? "it is longer than 1 MiB" : std::strerror(errno));
     }
     text.resize(static_cast<std::size_t>(file.gcount()));
     return text;
@@ -57,7 +63,9 @@ DeviceTable DeviceTable::load(const Settings& settings, std::string_view site_fi
 }
 
 void DeviceTable::add(std::string_view text, std::string_view origin) {
-    std::ranges::move(parse_device_file(text, origin), std::back_inserter(sections_));
+    DeviceFile file = parse_device_file(text, origin);
+    std::ranges::move(file.sections, std::back_inserter(sections_));
+    std::ranges::move(file.warnings, std::back_inserter(warnings_));
 }
 
 std::vector<const DeviceTable::Section*> DeviceTable::matching(const DeviceIdentity& device) const {

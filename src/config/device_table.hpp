@@ -48,6 +48,9 @@ public:
     /// Appends the sections of one file, which `origin` names in messages. Throws Error.
     void add(std::string_view text, std::string_view origin);
 
+    /// What was wrong in the files, but did not stop them from being read.
+    [[nodiscard]] const std::vector<Error>& warnings() const { return warnings_; }
+
     /// The sections that match, in the order in which they apply.
     [[nodiscard]] std::vector<const Section*> matching(const DeviceIdentity& device) const;
 
@@ -58,6 +61,7 @@ public:
 
 private:
     std::vector<Section> sections_;
+    std::vector<Error> warnings_;
 };
 
 } // namespace ibring

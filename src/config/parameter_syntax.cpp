@@ -66,16 +66,28 @@ Syntax index_or_auto(int Settings::* field, int most) {
 
 Syntax boolean(bool Settings::* field) {
     const auto parse = [=](Settings& settings, std::string_view word) {
-        const std::string lowered = lower_case(word);
-        const bool yes = lowered == "1" || lowered == "true" || lowered == "yes" || lowered == "on";
-        const bool no = lowered == "0" || lowered == "false" || lowered == "no" || lowered == "off";
-        if (yes || no) {
-            settings.*field = yes;
-        }
-        return yes || no;
+        const auto value = parse_yes_or_no(word);
+        settings.*field = value.value_or(settings.*field);
+        return value.has_value();
     };
     return {parse, [=](const Settings& settings) { return std::string(settings.*field ? "1" : "0"); },
             "0 or 1"};
+}
+
+Syntax boolean_or_auto(std::optional<bool> Settings::* field) {
+    const auto parse = [=](Settings& settings, std::string_view word) {
+        const auto value = parse_yes_or_no(word);
+        const bool valid = value.has_value() || lower_case(word) == "auto";
+        if (valid) {
+            settings.*field = value;
+        }
+        return valid;
+    };
+    const auto format = [=](const Settings& settings) {
+        const std::optional<bool> value = settings.*field;
+        return value.has_value() ? std::to_string(static_cast<int>(*value)) : "auto";
+    };
+    return {parse, format, "auto, 0 or 1"};
 }
 
 Syntax text(std::string Settings::* field, std::string accepted) {

@@ -28,6 +28,8 @@ Syntax power_of_two(std::size_t Settings::* field, Range range);
 /// "auto" is stored as -1.
 Syntax index_or_auto(int Settings::* field, int most);
 Syntax boolean(bool Settings::* field);
+/// "auto" is stored as no value.
+Syntax boolean_or_auto(std::optional<bool> Settings::* field);
 Syntax text(std::string Settings::* field, std::string accepted);
 
 /// "a, b or c".

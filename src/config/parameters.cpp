@@ -9,8 +9,6 @@ namespace ibring {
 namespace {
 
 constexpr std::uint64_t gib = 1024 * mib;
-/// Completions that a queue must hold besides those of its receive buffers.
-constexpr std::size_t cq_room_for_sends = 64;
 
 std::vector<Parameter> make_table() {
     using namespace syntax;
@@ -21,7 +19,7 @@ std::vector<Parameter> make_table() {
         {"fabric", 1, choice(&S::fabric, {"auto", "verbs", "ucx"}),
          "What carries the traffic. auto takes verbs when a port is active, and otherwise UCX, but only if the btl parameter names ibring"},
         {"if_include", 1, text(&S::if_include, ports),
-         "Use only these ports, such as mlx5_0:1,rxe0 or eth2 or 10.1.0.0/16"},
+         "Use only those of these ports that the host has, such as mlx5_0:1,rxe0 or eth2 or 10.1.0.0/16"},
         {"if_exclude", 1, text(&S::if_exclude, ports),
          "Use every port but these"},
         {"max_rails", 2, count(&S::max_rails, {1, max_rails}, "ports"),
@@ -36,7 +34,7 @@ std::vector<Parameter> make_table() {
         {"gid_index", 3, index_or_auto(&S::gid_index, 255),
          "The entry of the GID table to use. auto chooses by type and by the peer's subnet"},
         {"pkey", 3, count(&S::pkey, {0, 0xffff}),
-         "The InfiniBand partition key, such as 0x8001. 0 takes the port's first"},
+         "The InfiniBand partition key, such as 0x8001. 0 takes the first of which the port is a full member"},
         {"service_level", 3, count(&S::service_level, {0, 15}),
          "The InfiniBand service level, or the Ethernet priority on RoCE"},
         {"traffic_class", 3, count(&S::traffic_class, {0, 255}),
@@ -55,13 +53,17 @@ std::vector<Parameter> make_table() {
          "Times that the device sends a packet again before the link fails"},
         {"peer_timeout", 2, count(&S::peer_timeout, {1, 86400}, "seconds"),
          "How long to try to reach a peer to which no link works, before giving it up"},
+        {"max_links", 4, count(&S::max_links, {.least = 2, .most = 1U << 20, .or_zero = true}, "links"),
+         "Most links that a rank has at once on verbs. 0 takes its share of the device's queue pairs, from 4 to 256"},
+        {"quirks", 8, flags(&S::quirks, {{"ignores_inline", &Quirks::ignores_inline}, {"endless_retries", &Quirks::endless_retries}, {"no_last_wqe_event", &Quirks::no_last_wqe_event}, {"kernel_queues", &Quirks::kernel_queues}, {"needs_large_cq", &Quirks::needs_large_cq}, {"full_read_queue_stalls", &Quirks::full_read_queue_stalls}, {"short_reads_fault", &Quirks::short_reads_fault}}),
+         "A device's oddities to work around. The device table sets this for the devices that it knows"},
 
         {"send_depth", 5, count(&S::send_depth, {16, 32768}, "requests"),
-         "Size of each link's send queue"},
+         "Size of each link's send queue. Once the queues take a quarter of a locked-memory limit, further links get 16"},
         {"signal_interval", 6, count(&S::signal_interval, {1, 32768}, "requests"),
          "Small messages ask for one completion in this many; it is lowered to suit the send queue"},
         {"cq_size", 5, count(&S::cq_size, {2 + cq_room_for_sends, 1U << 22}, "completions"),
-         "Size of each rail's completion queue: at least receive_buffers_max + 64"},
+         "Size of each rail's completion queue: at least receive_buffers_max + 64. It is lowered to fit a sixteenth of a locked-memory limit"},
         {"receive_window", 5, count(&S::receive_window, {1, 256}, "messages"),
          "Messages that one link may have waiting in its peer's receive queue"},
         {"receive_buffers_min", 5, count(&S::receive_buffers_min, {2, 1U << 20}, "buffers"),
@@ -101,12 +103,14 @@ std::vector<Parameter> make_table() {
          "Most memory that the registration cache keeps pinned. 0 allows three quarters of the pinned limit"},
         {"cache_entries", 4, count(&S::cache_entries, {0, 1U << 24}, "registrations"),
          "Most entries in the registration cache"},
+        {"relaxed_ordering", 4, boolean_or_auto(&S::relaxed_ordering),
+         "Let PCIe reorder the device's writes to memory that is read only after a completion. auto does so on AMD processors"},
 
         {"stats", 1, boolean(&S::stats),
          "After teardown, each rank prints its counters on one line of standard error"},
         {"verbose", 2, count(&S::verbose, {0, 100}),
          "What to print: 1 adds devices and connections, 2 transfers, 3 every record's header"},
-        {"disable", 8, flags(&S::disable, {{"ud", &Disabled::ud}, {"srq", &Disabled::srq}, {"inline", &Disabled::inline_data}, {"atomics", &Disabled::atomics}, {"in_order", &Disabled::in_order}}),
+        {"disable", 8, flags(&S::disable, {{"ud", &Disabled::ud}, {"srq", &Disabled::srq}, {"inline", &Disabled::inline_data}, {"atomics", &Disabled::atomics}, {"in_order", &Disabled::in_order}, {"liveness", &Disabled::liveness}}),
          "Device capabilities to leave unused, as if the card lacked them"},
     };
     // clang-format on
@@ -159,7 +163,7 @@ void set_parameter(Settings& settings, std::string_view name, std::string_view t
                     fmt::format("check the spelling; the nearest is btl_ibring_{}", nearest_parameter(name)));
     }
     const Parameter::Syntax& syntax = parameter->syntax;
-    if (!syntax.parse(settings, trim(text))) {
+    if (!syntax.parse(settings, bare_value(text))) {
         throw Error("", fmt::format("'{}' is not a valid value of btl_ibring_{}", text, parameter->name),
                     fmt::format("give {}{}", syntax.accepted,
                                 syntax.unit.empty() ? "" : fmt::format(" ({})", syntax.unit)));

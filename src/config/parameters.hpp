@@ -11,6 +11,9 @@
 
 namespace ibring {
 
+/// Completions that a queue must hold besides those of its receive buffers.
+inline constexpr std::size_t cq_room_for_sends = 64;
+
 /// One field of Settings. Names lack the btl_ibring_ prefix.
 struct Parameter {
     /// How a field's values are written.
@@ -36,6 +39,7 @@ std::span<const Parameter> parameters();
 const Parameter* find_parameter(std::string_view name);
 std::string_view nearest_parameter(std::string_view misspelt);
 
+/// The value may be quoted, and a comment may follow it.
 /// Throws Error for an unknown name or a bad value, and then leaves `settings` alone.
 void set_parameter(Settings& settings, std::string_view name, std::string_view text);
 

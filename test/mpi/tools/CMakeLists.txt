@@ -44,7 +44,7 @@ ibring_mpi_test(device_file_applies BEDS model ucx PROGRAM ibring-bench RUN --si
 ibring_mpi_test(device_file_yields BEDS ucx PROGRAM ibring-bench RUN --sizes=8 --time=0 --verify
   SET device_file=${CMAKE_CURRENT_SOURCE_DIR}/no-rings.ini max_rings=1 EXPECT "each ring_sends > 0")
 ibring_mpi_test(device_file_typo BEDS ucx PROGRAM ibring-bench
-  SET device_file=${CMAKE_CURRENT_SOURCE_DIR}/typo.ini FAILS SAYS "typo.ini:3: .*nearest is 'max_rings'")
+  SET device_file=${CMAKE_CURRENT_SOURCE_DIR}/typo.ini FAILS SAYS "typo.ini:3: 'l6' is not a valid value")
 
 ibring_mpi_test(info_diagnoses BEDS rxe COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/diagnoses ${info})
 ibring_mpi_test(info_finds_plugin BEDS ucx CORE COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/finds-plugin ${info})

@@ -2,6 +2,7 @@
 #include "config/parameters.hpp"
 
 #include <gmock/gmock.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -43,11 +44,15 @@ public:
 
 TEST(DeviceTable, KnowsEachFamilyAndSaysWhichAreUntested) {
     const DeviceTable table = DeviceTable::load({}, no_site_file);
-    const std::vector<std::pair<DeviceIdentity, bool>> families = {
-        {{0x02c9, 4099, "mlx4_core"}, false}, {connectx5, false},
-        {{0x14e4, 5968, "bnxt_en"}, false},   {{0x8086, 5522, "ice"}, false},
-        {{0x1425, 25607, "cxgb4"}, false},    {soft_roce, true},
-        {{0x626d74, 1, "siw"}, true},         {DeviceIdentity::ucx(), true}};
+    const std::vector<std::pair<DeviceIdentity, bool>> families = {{{0x02c9, 4099, "mlx4_core"}, false},
+                                                                   {connectx5, false},
+                                                                   {{0x14e4, 5968, "bnxt_en"}, false},
+                                                                   {{0x8086, 5522, "ice"}, false},
+                                                                   {{0x1425, 25607, "cxgb4"}, false},
+                                                                   {{0x1414, 186, "mana"}, false},
+                                                                   {soft_roce, true},
+                                                                   {{0x626d74, 1, "siw"}, true},
+                                                                   {DeviceIdentity::ucx(), true}};
     for (const auto& [device, tested] : families) {
         const auto sections = table.matching(device);
         ASSERT_EQ(sections.size(), 1U) << device.driver;
@@ -102,13 +107,36 @@ TEST(DeviceTable, ReadsTheSameHoweverItWasTyped) {
     }
 }
 
+TEST(DeviceTable, TitlesAreOnlyLabelsAndCommentsMayBeLong) {
+    const std::string comment = "# " + std::string(500, 'x') + " ring_size = 1k\n";
+    const DeviceTable table = table_of(comment + "[a]\ndriver = rxe\n  max_rings = 3 " + comment +
+                                       "[a]\ndriver = siw\nmax_rings = 4\n[]\ndriver = any\nmtu = 512\n");
+    const Settings settings = tuned(table, soft_roce);
+    EXPECT_EQ(settings.max_rings, 3U);
+    EXPECT_EQ(settings.mtu, 512U);
+    EXPECT_EQ(settings.ring_size, Settings{}.ring_size);
+    EXPECT_EQ(table.matching(soft_roce).at(0)->where, "site.ini:2");
+}
+
+TEST(DeviceTable, AnUnknownKeyIsAWarning) {
+    const DeviceTable table = table_of("[a]\ndriver = rxe\nring_sise = 1k\nmax_rings = 3\n");
+    EXPECT_EQ(tuned(table, soft_roce).max_rings, 3U);
+    ASSERT_EQ(table.warnings().size(), 1U);
+    EXPECT_THAT(table.warnings()[0].what(),
+                AllOf(HasSubstr("site.ini:3:"), HasSubstr("nearest is 'ring_size'")));
+    EXPECT_TRUE(DeviceTable::load({}, no_site_file).warnings().empty());
+}
+
 TEST(DeviceTable, NamesTheLineAndTheRemedy) {
     struct Mistake {
         std::string_view text, where, hint;
     };
+    const std::string too_long = "[a]\nvendor = 1\npart = " + std::string(300, '0') + "1\n";
     for (const Mistake& mistake : std::vector<Mistake>{
-             {"[a]\r\n\r\ndriver = siw\r\nring_sise = 1k\r\n", "site.ini:4:", "nearest is 'ring_size'"},
-             {"\n[a]\nvendr = 1\n", "site.ini:3:", "nearest is 'vendor'"},
+             {"[a]\r\n\r\ndriver = siw\r\nring_size 1k\r\n",
+              "site.ini:4:", "cannot understand 'ring_size 1k'"},
+             {"\n[a]\nvendr = 1\n", "site.ini:2:", "which devices"},
+             {too_long, "site.ini:3:", "longer than"},
              {"[a]\ndriver = rxe\nring_size = big\n", "site.ini:3:", "'big' is not a valid value"},
              {"[a]\ndriver = rxe\nif_include = rxe0\n", "site.ini:3:", "as an MCA parameter"},
              {"[a]\ndriver = rxe\nmtu = 512\nMTU = 1024\n", "site.ini:4:", "comes twice"},
@@ -130,7 +158,10 @@ TEST(DeviceTable, NamesTheLineAndTheRemedy) {
 }
 
 TEST(DeviceTable, ANamedFileMustBeReadable) {
-    for (const char* path : {"/nonexistent/file", "/", "/dev/zero"}) {
+    const TemporaryFile fifo("fifo", "");
+    unlink(fifo.path.c_str());
+    ASSERT_EQ(mkfifo(fifo.path.c_str(), 0600), 0);
+    for (const char* path : {"/nonexistent/file", "/", "/dev/zero", fifo.path.c_str()}) {
         EXPECT_THAT([&] { DeviceTable::load({.device_file = path}, no_site_file); },
                     ThrowsMessage<Error>(HasSubstr(std::string("cannot read the device file ") + path)));
     }

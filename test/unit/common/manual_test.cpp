@@ -77,7 +77,7 @@ TEST(Manual, MapsOpenibOnlyToParametersThatExist) {
 TEST(Parameters, CoverEveryFieldOfSettings) {
     const std::string header = read("include/ibring/settings.hpp");
     const ParameterNames fields =
-        captures(header.substr(header.find("struct Settings")), R"(\n    [\w:]+ (\w+)(?: =|;))");
+        captures(header.substr(header.find("struct Settings")), R"(\n    [\w:<>]+ (\w+)(?: =|;))");
     ParameterNames names;
     for (const Parameter& parameter : parameters()) {
         names.emplace(parameter.name);

@@ -68,7 +68,8 @@ TEST(Parameters, EachRowSetsAFieldOfItsOwn) {
     for (const Parameter& changed : parameters()) {
         Settings settings;
         const std::string before = changed.syntax.format(settings);
-        for (const char* text : {"1", "2", "100", "4096", "verbs", "ud", "write", "off", "bad_key"}) {
+        for (const char* text :
+             {"1", "2", "100", "4096", "verbs", "ud", "kernel_queues", "write", "off", "bad_key"}) {
             if (changed.syntax.parse(settings, text) && changed.syntax.format(settings) != before) {
                 break;
             }
@@ -98,6 +99,17 @@ TEST(Parameters, WordsAndListsIgnoreCaseAndBlanks) {
     EXPECT_EQ(settings.pkey, 0x8001U);
     EXPECT_TRUE(settings.disable.srq && settings.disable.inline_data);
     EXPECT_FALSE(settings.disable.ud || settings.disable.atomics || settings.disable.in_order);
+}
+
+TEST(Parameters, TakeQuotesAndCommentsAsFilesHaveThem) {
+    for (const char* text :
+         {"\"a,b\"", "'a,b'", "a,b # the fast ones", "a,b\t#x", " \"a,b\"  # it's \"ours\""}) {
+        EXPECT_EQ(settings_from({{"if_include", text}}).if_include, "a,b") << text;
+    }
+    EXPECT_EQ(settings_from({{"if_include", "# none"}}).if_include, "");
+    EXPECT_EQ(settings_from({{"device_file", "/a#b"}}).device_file, "/a#b");
+    EXPECT_EQ(settings_from({{"device_file", "'/a #b' # c"}}).device_file, "/a #b");
+    EXPECT_THROW(settings_from({{"ring_size", "\"64k"}}), Error);
 }
 
 TEST(Parameters, ABadValueNamesItselfAndWhatIsAllowedAndChangesNothing) {
