@@ -1,3 +1,19 @@
+# Older compilers lack parts of C++20's ranges, or from_chars for floating point.
+set(oldest_GNU 11)
+set(oldest_Clang 16)
+if(CMAKE_CXX_COMPILER_VERSION VERSION_LESS "${oldest_${CMAKE_CXX_COMPILER_ID}}")
+  message(FATAL_ERROR "ibring needs GCC ${oldest_GNU} or Clang ${oldest_Clang} or later, and ${CMAKE_CXX_COMPILER} is "
+    "version ${CMAKE_CXX_COMPILER_VERSION}. Name a newer one in CXX, and configure a fresh build directory.")
+endif()
+
+include(CheckCSourceCompiles)
+check_c_source_compiles("#include <linux/version.h>
+  int main(void) { _Static_assert(LINUX_VERSION_CODE >= KERNEL_VERSION(4, 18, 0), \"\"); }" IBRING_KERNEL_HEADERS)
+if(NOT IBRING_KERNEL_HEADERS)
+  unset(IBRING_KERNEL_HEADERS CACHE)
+  message(FATAL_ERROR "ibring needs the headers of Linux 4.18 or later (linux-libc-dev, or kernel-headers).")
+endif()
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()

@@ -103,7 +103,8 @@ Module& start_module(Instance& self) {
     const std::vector<std::byte> card = module.card();
     publish({Announcement::Kind::card,
              self.job.reporter.host,
-             {reinterpret_cast<const char*>(card.data()), card.size()}});
+             {reinterpret_cast<const char*>(card.data()), card.size()},
+             self.job.port_trouble});
     mca_btl_ibring_component.btl_progress = module.progress_function;
     fabric_in_use = static_cast<std::uint64_t>(self.selection->fabric);
     if (self.job.log.shows(Verbosity::connections)) {
@@ -134,7 +135,7 @@ Btl* start(Instance& self) {
     if (self.selection) {
         return &start_module(self);
     }
-    publish({Announcement::Kind::absent});
+    publish({Announcement::Kind::absent, job.reporter.host, {}, job.port_trouble});
     return nullptr;
 }
 

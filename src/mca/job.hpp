@@ -21,6 +21,7 @@ struct Job {
     Settings settings;
     ParameterNames given; ///< The settings that the user chose.
     Counters& counters;
+    std::string port_trouble; ///< Why it has no rail, or which port is down. May be empty.
 
     [[nodiscard]] bool first_in_job() const { return reporter.rank == 0; }
 };

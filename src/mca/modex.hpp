@@ -18,6 +18,7 @@ struct Announcement {
     Kind kind = Kind::absent;
     std::string host;
     std::string body;
+    std::string port_trouble; ///< As in Job.
 
     [[nodiscard]] Bytes card() const { return std::as_bytes(std::span(body)); }
 };

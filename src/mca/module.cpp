@@ -40,6 +40,18 @@ void set_limits(Btl& btl, const Settings& settings) {
     btl.btl_exclusivity = static_cast<std::uint32_t>(settings.exclusivity);
 }
 
+Error out_of_reach(const std::string& peer, const std::string& its_trouble, const std::string& own_trouble) {
+    std::string cause =
+        fmt::format("none of this rank's ports can reach {}, so ibring is not used for it", peer);
+    if (its_trouble.empty() && own_trouble.empty()) {
+        return {"", cause,
+                "compare the link layers, subnets and partitions that ibring-info shows on the two hosts"};
+    }
+    cause += its_trouble.empty() ? "" : fmt::format("; that rank reports \"{}\"", its_trouble);
+    cause += own_trouble.empty() ? "" : fmt::format("; this rank reports \"{}\"", own_trouble);
+    return {"", cause, "run ibring-info on the two hosts, and repair what it finds"};
+}
+
 int register_error(Btl* btl, mca_btl_base_module_error_cb_fn_t callback) noexcept {
     Module::of(btl).error_callback = callback;
     return OPAL_SUCCESS;
@@ -120,23 +132,22 @@ Endpoint* Module::reach(const opal_proc_t& process) {
         throw Error("", fmt::format("{} cannot start ibring ({})", describe(id), announcement.body),
                     "repair that rank's host or parameters");
     }
-    if (announcement.kind != Announcement::Kind::card) {
-        return nullptr;
-    }
     const auto warn_once = [&](const Error& error) {
         if (!incompatible_peer_reported_.test_and_set()) {
             job.reporter.warning(error);
         }
     };
+    if (announcement.kind != Announcement::Kind::card) {
+        if (job.named && !announcement.port_trouble.empty()) {
+            warn_once(out_of_reach(describe(id), announcement.port_trouble, {}));
+        }
+        return nullptr;
+    }
     try {
         const auto locked = lock();
         Peer* peer = add_peer(id, announcement.card());
         if (peer == nullptr && job.named) {
-            warn_once(
-                {"",
-                 fmt::format("none of this rank's ports can reach {}, so ibring is not used for it",
-                             describe(id)),
-                 "compare the link layers, subnets and partitions that ibring-info shows on the two hosts"});
+            warn_once(out_of_reach(describe(id), announcement.port_trouble, job.port_trouble));
         }
         return endpoint_of(peer);
     } catch (const Error& error) {

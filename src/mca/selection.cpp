@@ -3,17 +3,37 @@
 #include "common/owned.hpp"
 #include "config/device_table.hpp"
 #include "fabric/ucx/load_environment.hpp"
+#include "fabric/verbs/fabric.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <dlfcn.h>
 
 namespace ibring::mca {
 namespace {
 
-void apply_device_table(Job& job, const DeviceIdentity& device) {
-    for (const auto& applied : DeviceTable::load(job.settings).apply(job.settings, device, job.given)) {
+/// Devices and device files are the host's, so one rank speaks for it.
+void warn_for_host(const Job& job, const Error& error) {
+    if (job.first_on_host && !job.alone) {
+        job.reporter.warning(error);
+    } else if (job.log.shows(Verbosity::connections)) {
+        job.log.write(error.what());
+    }
+}
+
+DeviceTable load_device_table(const Job& job) {
+    DeviceTable table = DeviceTable::load(job.settings);
+    if (job.first_on_host) {
+        std::ranges::for_each(table.warnings(), job.log.warn);
+    }
+    return table;
+}
+
+void apply_device_table(Job& job, const DeviceTable& table, const DeviceIdentity& device) {
+    for (const auto& applied : table.apply(job.settings, device, job.given)) {
         if (job.log.shows(Verbosity::connections)) {
             job.log.write(fmt::format("{} = {}, from {}", applied.name, applied.value, applied.where));
         }
@@ -21,10 +41,19 @@ void apply_device_table(Job& job, const DeviceIdentity& device) {
     validate(job.settings);
 }
 
-Selection select_verbs(Job& job, const verbs::Discovery& discovery) {
-    const verbs::Device& nearest = discovery.device(discovery.rails.front());
-    apply_device_table(job, {nearest.vendor, nearest.part, nearest.driver});
-    return {.fabric = FabricChoice::verbs, .module = make_verbs_module(job, discovery)};
+Selection select_verbs(Job& job, verbs::Discovery discovery) {
+    const DeviceTable table = load_device_table(job);
+    verbs::assign_profiles(discovery, table, job.given);
+    auto fabric = verbs::start_fabric(discovery, job.log, job.self);
+    for (const Error& lost : discovery.warnings) {
+        warn_for_host(job, {lost.device(),
+                            fmt::format("{}; the job goes on over {}", lost.cause(),
+                                        fmt::join(discovery.rail_names(), ", ")),
+                            lost.remedy()});
+    }
+    job.port_trouble = discovery.trouble();
+    apply_device_table(job, table, discovery.device(discovery.rails.front()).identity());
+    return {.fabric = FabricChoice::verbs, .module = make_verbs_module(job, std::move(fabric), discovery)};
 }
 
 /// The folder of the plugin's file, which a package may have linked to from elsewhere.
@@ -52,14 +81,14 @@ Selection select_ucx(Job& job) {
     if (make == nullptr) {
         throw Error("", "ibring_ucx.so does not belong to this mca_btl_ibring.so", "install ibring again");
     }
-    apply_device_table(job, DeviceIdentity::ucx());
+    apply_device_table(job, load_device_table(job), DeviceIdentity::ucx());
     return {.fabric = FabricChoice::ucx, .module = std::unique_ptr<Module>(make(job))};
 }
 
 Selection fall_back_to_ucx(Job& job, const verbs::Problem& problem) {
     try {
         Selection selection = select_ucx(job);
-        if (job.first_in_job()) {
+        if (job.first_in_job() && !job.alone) {
             job.reporter.note(
                 {problem.device,
                  problem.cause + "; ibring is using UCX instead, which may be far slower between hosts",
@@ -79,18 +108,26 @@ std::optional<Selection> select_fabric(Job& job) {
     if (settings.fabric == FabricChoice::ucx) {
         return select_ucx(job);
     }
-    const verbs::Discovery discovery = verbs::discover(settings);
+    const auto local_rank = static_cast<std::size_t>(opal_process_info.my_local_rank);
+    verbs::Discovery discovery = verbs::discover(settings, {local_rank, job.ranks_on_host});
     if (!discovery.rails.empty()) {
-        return select_verbs(job, discovery);
+        return select_verbs(job, std::move(discovery));
     }
     const verbs::Problem& problem = discovery.problem.value();
+    job.port_trouble = discovery.trouble();
     if (settings.fabric == FabricChoice::verbs || !settings.if_include.empty()) {
         throw problem.error();
     }
     if (job.named) {
         return fall_back_to_ucx(job, problem);
     }
-    if (job.log.shows(Verbosity::connections)) {
+    using Kind = verbs::Problem::Kind;
+    if (problem.kind != Kind::no_device && problem.kind != Kind::not_selected &&
+        problem.kind != Kind::unsupported) {
+        warn_for_host(job, {problem.device,
+                            problem.cause + "; no port is usable, so the job goes on without ibring",
+                            problem.remedy});
+    } else if (job.log.shows(Verbosity::connections)) {
         job.log.write(fmt::format("not used: {}", problem.error().what()));
     }
     return std::nullopt;

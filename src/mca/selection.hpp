@@ -6,6 +6,10 @@
 
 #include <memory>
 
+namespace ibring::verbs {
+class VerbsFabric;
+}
+
 namespace ibring::mca {
 
 struct Selection {
@@ -17,7 +21,8 @@ struct Selection {
 /// ibring. Throws Error.
 std::optional<Selection> select_fabric(Job& job);
 
-std::unique_ptr<Module> make_verbs_module(const Job& job, const verbs::Discovery& discovery);
+std::unique_ptr<Module> make_verbs_module(const Job& job, std::unique_ptr<verbs::VerbsFabric> fabric,
+                                          const verbs::Discovery& discovery);
 
 } // namespace ibring::mca
 

@@ -1,11 +1,15 @@
 #include "mca/variables.hpp"
 
+#include "common/text.hpp"
+
 #include <fmt/format.h>
 
+#include <map>
 #include <unistd.h>
 
 extern "C" {
 #include <opal/mca/base/mca_base_pvar.h>
+#include <opal/util/keyval_parse.h>
 }
 
 namespace ibring::mca {
@@ -26,18 +30,64 @@ std::string help_of(const Parameter& parameter) {
                        syntax.unit.empty() ? "" : ". Unit: ", syntax.unit);
 }
 
-/// Open MPI ignores a misspelt parameter in silence. The command line's arrive in the environment.
-void warn_of_unknown_names(const Reporter& reporter) {
-    constexpr std::string_view prefix = "OMPI_MCA_btl_ibring_";
-    for (char** entry = environ; *entry != nullptr; ++entry) {
-        const std::string_view assignment = *entry;
-        if (!assignment.starts_with(prefix)) {
+constexpr std::string_view name_prefix = "btl_ibring_";
+
+/// Open MPI's parser has no argument for its callback.
+std::vector<std::string> keys_in_file;
+
+/// The files from which Open MPI has taken parameters, those of --tune and -am included.
+std::vector<std::string> parameter_files() {
+    std::vector<std::string> files;
+    for (const char* name :
+         {"param_files", "override_param_file", "param_file_prefix", "envar_file_prefix"}) {
+        const char* const* list = nullptr;
+        const int index = mca_base_var_find("opal", "mca", "base", name);
+        if (index < 0 ||
+            mca_base_var_get_value(index, static_cast<void*>(&list), nullptr, nullptr) != OPAL_SUCCESS ||
+            list == nullptr || *list == nullptr) {
             continue;
         }
-        const std::string_view name = assignment.substr(prefix.size(), assignment.find('=') - prefix.size());
+        for (const std::string_view part : split(*list, ',')) {
+            for (const std::string_view file : split(part, ':')) {
+                files.emplace_back(file);
+            }
+        }
+    }
+    return files;
+}
+
+/// Each name that starts like one of ours, with the file that sets it. The command line's are in the
+/// environment.
+std::map<std::string, std::string> names_set() {
+    std::map<std::string, std::string> names;
+    for (const std::string& file : parameter_files()) {
+        opal_util_keyval_parse(
+            file.c_str(), [](const char* key, const char* /*value*/) { keys_in_file.emplace_back(key); });
+        for (const std::string& key : keys_in_file) {
+            names.emplace(key, file);
+        }
+        keys_in_file = {};
+    }
+    constexpr std::string_view exported = "OMPI_MCA_";
+    for (char** entry = environ; *entry != nullptr; ++entry) {
+        const std::string_view assignment = *entry;
+        if (assignment.starts_with(exported)) {
+            names.emplace(assignment.substr(exported.size(), assignment.find('=') - exported.size()), "");
+        }
+    }
+    std::erase_if(names, [](const auto& entry) { return !entry.first.starts_with(name_prefix); });
+    return names;
+}
+
+/// Open MPI ignores a misspelt parameter in silence.
+void warn_of_unknown_names(const Reporter& reporter) {
+    for (const auto& [full_name, file] : names_set()) {
+        const std::string name = full_name.substr(name_prefix.size());
         if (const Parameter* found = find_parameter(name); found == nullptr || found->name != name) {
             reporter.warning(
-                {"", fmt::format("there is no parameter btl_ibring_{}, so it has no effect", name),
+                {"",
+                 fmt::format("{}there is no parameter {}, so it has no effect",
+                             file.empty() ? "" : file + ": ", full_name),
                  fmt::format("check the spelling; the nearest is btl_ibring_{}", nearest_parameter(name))});
         }
     }

@@ -6,11 +6,11 @@
 
 namespace ibring::mca {
 
-std::unique_ptr<Module> make_verbs_module(const Job& job, const verbs::Discovery& discovery) {
+std::unique_ptr<Module> make_verbs_module(const Job& job, std::unique_ptr<verbs::VerbsFabric> fabric,
+                                          const verbs::Discovery& discovery) {
     const std::string setup = fmt::format("fabric=verbs device={} connector={}",
                                           fmt::join(discovery.rail_names(), ","), discovery.connector_name());
-    return std::make_unique<FabricModule<verbs::VerbsFabric>>(
-        job, std::make_unique<verbs::VerbsFabric>(discovery, job.settings, job.log, job.self), setup);
+    return std::make_unique<FabricModule<verbs::VerbsFabric>>(job, std::move(fabric), setup);
 }
 
 } // namespace ibring::mca

@@ -1,7 +1,8 @@
 include(Harness.cmake)
 
 ibring_mpi_program(ibring-mpi-test
-  scenarios/container.cpp scenarios/dynamic.cpp scenarios/floods.cpp scenarios/messages.cpp
+  scenarios/container.cpp scenarios/dynamic.cpp scenarios/fabrics.cpp scenarios/floods.cpp
+  scenarios/messages.cpp
   scenarios/one_sided.cpp scenarios/outages.cpp scenarios/paths.cpp scenarios/stopped_target.cpp
   scenarios/threads.cpp)
 
@@ -12,6 +13,7 @@ include(cases/traffic.cmake)
 include(cases/features.cmake)
 include(cases/bad_input.cmake)
 include(cases/outages.cmake)
+include(cases/adapters.cmake)
 if(TEST_MPI_VERSION VERSION_GREATER_EQUAL 5)
   include(cases/open_mpi_5.cmake)
 endif()

@@ -4,6 +4,8 @@
 #include "fabric/verbs/connect/service.hpp"
 #include "fabric/verbs/discovery/system.hpp"
 
+#include <sys/random.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -20,7 +22,8 @@ Capabilities capabilities_of(const Hardware& hardware) {
                               .shared_receives = first.receives != nullptr,
                               .atomics = true,
                               .max_inline = first.max_inline,
-                              .reconnects = true};
+                              .reconnects = true,
+                              .max_links = hardware.max_links};
     for (const LocalPort& rail : hardware.rails) {
         capabilities.completion_capacity =
             std::min(capabilities.completion_capacity, rail.completion_capacity);
@@ -33,11 +36,20 @@ Capabilities capabilities_of(const Hardware& hardware) {
     return capabilities;
 }
 
+std::uint32_t random_queue_key() {
+    auto key = static_cast<std::uint32_t>(monotonic_now().count());
+    if (std::uint32_t random = 0; getrandom(&random, sizeof random, 0) == sizeof random) {
+        key = random;
+    }
+    return key & 0x7fffffff; // The upper half is for privileged users.
+}
+
 } // namespace
 
-VerbsFabric::VerbsFabric(const Discovery& discovery, const Settings& settings, Log log, PeerId self)
-    : log_(std::move(log)), hardware_(discovery, settings), wakeup_(hardware_, handover_),
-      registrar_(hardware_), address_(describe(discovery, host_identity())),
+VerbsFabric::VerbsFabric(const Discovery& discovery, Log log, PeerId self)
+    : log_(std::move(log)), hardware_(discovery), wakeup_(hardware_, handover_), registrar_(hardware_),
+      liveness_(!hardware_.settings.disable.liveness),
+      address_(describe(discovery, host_identity(), host_address(discovery))),
       capabilities_(capabilities_of(hardware_)) {
     if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) {
         log_.warn(Error("",
@@ -48,13 +60,42 @@ VerbsFabric::VerbsFabric(const Discovery& discovery, const Settings& settings, L
     for (Rail rail = 0; rail < hardware_.rails.size(); ++rail) {
         inboxes_[rail].queue = hardware_.rails[rail].completions.get();
     }
-    service_ = std::make_unique<Service>(Connector::Services{hardware_, handover_, log_, self}, address_);
+    address_.liveness_port = liveness_.port();
+    if (address_.connector == ConnectorChoice::ud) {
+        address_.queue_key = random_queue_key();
+        start_datagrams();
+    }
+    service_ =
+        std::make_unique<Service>(Connector::Services{hardware_, handover_, liveness_, log_, self}, address_);
+    if (!hardware_.settings.quirks.kernel_queues) {
+        hardware_.memory.reserve_for_links();
+    }
 }
 
 VerbsFabric::~VerbsFabric() = default;
 
-std::size_t VerbsFabric::own_pinned_bytes() const {
-    return service_->pinned_bytes();
+void VerbsFabric::start_datagrams() {
+    DatagramTraits& traits = capabilities_.datagrams;
+    traits = plan_datagrams(hardware_, address_.datagram_size());
+    for (Rail rail = 0; rail < hardware_.rails.size(); ++rail) {
+        auto& queue = inboxes_[rail].datagrams;
+        queue = std::make_unique<DatagramQueue>(hardware_.rails[rail], rail, address_, traits);
+        traits.max_inline = std::min(traits.max_inline, queue->max_inline());
+        address_.ports[rail].datagram_queue_pair = queue->number();
+    }
+}
+
+void VerbsFabric::close_datagrams() {
+    for (Rail rail = 0; rail < hardware_.rails.size(); ++rail) {
+        Inbox& inbox = inboxes_[rail];
+        {
+            const std::lock_guard lock(hardware_.rails[rail].numbering);
+            inbox.datagrams.reset();
+            inbox.recent_queue_pair = no_queue_pair;
+            stash_all(inbox);
+        }
+        std::erase_if(inbox.stash, [](const Completion& completion) { return completion.link == 0; });
+    }
 }
 
 std::vector<Route> VerbsFabric::routes(Bytes address) const {
@@ -75,10 +116,9 @@ void VerbsFabric::connect(PeerId peer, Bytes address, Route route) {
 void VerbsFabric::confirm(PeerId peer, std::uint64_t name) {
     collect_notices();
     handover_.raise();
-    for (const auto& [id, link] : links_) {
-        if (link->peer == peer && link->traits.name == name && !link->heard) {
-            note_heard(*link);
-        }
+    const auto found = unannounced_.find({peer, name});
+    if (found != unannounced_.end() && found->second->state == Link::State::opening) {
+        note_heard(*found->second);
     }
 }
 
@@ -102,14 +142,45 @@ std::optional<Event> VerbsFabric::next_event() {
 
 void VerbsFabric::collect_notices() {
     for (Notice& notice : handover_.take_notices()) {
-        if (!notice.link) {
+        if (notice.link) {
+            adopt(std::move(notice.link));
+        } else {
             notices_.push_back(std::move(notice.event));
-            continue;
         }
-        Link& link = *(links_[notice.link->id] = std::move(notice.link));
-        auto& by_queue_pair = inboxes_[link.route.local].by_queue_pair;
-        by_queue_pair[link.queue_pair->qp_num] = by_queue_pair[link.receiver()->qp_num] = &link;
     }
+}
+
+void VerbsFabric::adopt(std::unique_ptr<Link> made) {
+    Link& link = *made;
+    links_[link.id] = std::move(made);
+    unannounced_[{link.peer, link.traits.name}] = &link;
+    auto& by_queue_pair = inboxes_[link.route.local].by_queue_pair;
+    by_queue_pair[link.queue_pair->qp_num] = by_queue_pair[link.receiver()->qp_num] = &link;
+    if (link.state == Link::State::proving) {
+        start_proof(link);
+    }
+}
+
+/// The service thread may not post on a link, so this side does it. The write proves one way, the read the
+/// other.
+void VerbsFabric::start_proof(Link& link) {
+    const OwnPages& page = hardware_.rails[link.route.local].proof_page.value();
+    const auto post = [&](ibv_wr_opcode opcode, bool signalled) {
+        return link.post_own(opcode, page.piece(page.data(), link.proof.length), link.proof.address,
+                             link.proof.key, {0, signalled}) == 0;
+    };
+    if (!post(IBV_WR_RDMA_WRITE, false) || !post(IBV_WR_RDMA_READ, true)) {
+        raise({.kind = Event::Kind::link_failed, .link = link.id});
+    }
+}
+
+void VerbsFabric::end_proof(Link& link, const ibv_wc& entry) {
+    if (entry.status != IBV_WC_SUCCESS) {
+        raise({.kind = Event::Kind::link_failed, .link = link.id}); // The handshake learns when it is closed.
+        return;
+    }
+    link.state = Link::State::opening;
+    handover_.order({Order::Kind::proved, link.id});
 }
 
 void VerbsFabric::raise(Event notice) {
@@ -135,29 +206,31 @@ void VerbsFabric::interpret(Event notice) {
 
 /// Other news has overtaken the handshake's last message, and proves as much.
 void VerbsFabric::note_heard(Link& link) {
-    link.heard = true;
+    link.state = Link::State::heard;
     raise({.kind = Event::Kind::connected, .link = link.id});
     handover_.order({Order::Kind::confirm, link.id});
 }
 
 void VerbsFabric::announce(Link& link) {
-    if (!std::exchange(link.announced, true)) {
-        link.heard = true;
+    if (link.state < Link::State::announced) {
+        link.state = Link::State::announced;
+        unannounced_.erase({link.peer, link.traits.name});
         events_.push_back({Event::Kind::connected, link.peer, link.route, link.id, link.traits});
     }
 }
 
 void VerbsFabric::fail(Link& link, std::string cause) {
-    if (!link.announced) {
+    if (link.state < Link::State::announced) {
         // The peer may have been told that its sends arrived. If there were any, the protocol must get them.
         stop(link);
-        if (!link.heard) {
+        if (link.state != Link::State::heard) {
             destroy(link);
             return;
         }
         announce(link);
     }
-    if (!std::exchange(link.failed, true)) {
+    if (link.state != Link::State::failed) {
+        link.state = Link::State::failed;
         events_.push_back(
             {Event::Kind::link_failed, link.peer, link.route, link.id, link.traits, std::move(cause)});
     }
@@ -182,12 +255,11 @@ void VerbsFabric::close(LinkId id) {
 /// Ends the link's work, and saves its completions, which some drivers discard with the queue pair.
 void VerbsFabric::stop(Link& link) {
     const LocalPort& local = hardware_.rails[link.route.local];
-    if (!std::exchange(link.stopped, true)) {
-        ibv_qp_attr to{};
-        to.qp_state = IBV_QPS_ERR;
-        const bool stopping = ibv_modify_qp(link.receiver(), &to, IBV_QP_STATE) == 0;
-        if (link.twin) {
-            ibv_modify_qp(link.queue_pair.get(), &to, IBV_QP_STATE);
+    if (!link.stopped) {
+        link.stopped = true;
+        const bool stopping = set_state(link.receiver(), IBV_QPS_ERR);
+        if (link.twin.queue_pair) {
+            set_state(link.queue_pair.get(), IBV_QPS_ERR);
         }
         // A device that does not send the event is waited for once, and again only after it has sent one.
         const bool expected = stopping && local.receives && local.adapter.reports_last_receive;
@@ -205,13 +277,14 @@ void VerbsFabric::destroy(Link& link) {
     {
         const std::lock_guard lock(hardware_.rails[link.route.local].numbering);
         link.queue_pair.reset();
-        link.twin.reset();
+        link.twin = {};
         stash_all(inbox); // Other drivers flush only now.
     }
     for (const std::uint32_t number : numbers) {
         inbox.by_queue_pair.erase(number);
     }
     inbox.recent_queue_pair = no_queue_pair;
+    unannounced_.erase({link.peer, link.traits.name});
     links_.erase(id);
     handover_.order({Order::Kind::closed, id});
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/owned.hpp"
-#include "ibring/error.hpp"
+#include "fabric/verbs/shortage.hpp"
 
 #include <infiniband/verbs.h>
 
@@ -30,6 +30,9 @@ using AddressHandle = Owned<ibv_ah, ibv_destroy_ah>;
 
 /// Something could not be made. Where the locked-memory limit may be why, this gives it.
 Error resource_error(const std::string& device, const std::string& what, int error);
+/// Finds out why a queue pair, whose queues take `bytes`, was refused with `error`.
+Shortage queue_pair_refusal(ibv_pd* domain, const std::string& device, int error, std::size_t bytes,
+                            std::uint32_t device_limit);
 /// Something failed that may work later; it has no remedy.
 Error passing_error(const std::string& device, const std::string& what, int error);
 
@@ -42,6 +45,9 @@ Owner created(typename Owner::pointer object, const std::string& device, const c
     }
     return Owner(object);
 }
+
+/// For the states that need no other attribute: RESET and ERR. False if the device refuses.
+bool set_state(ibv_qp* queue_pair, ibv_qp_state state);
 
 void make_nonblocking(int fd);
 

@@ -28,10 +28,11 @@ ibring_mpi_test(failed_completion CORE BEDS model PORTS corrupt_keys FAILS RUN l
   SAYS "error.*model0.*remote access error")
 
 # No usable port: every one is down, or there is no adapter at all.
+set(unnamed RUN all_to_all REPORTS 0 MCA btl=^tcp,uct,openib,ofi,usnic)
+ibring_mpi_test(silent_without_adapter CORE BEDS model PORTS present=0 ${unnamed} NEVER_SAYS "(?i)ibring|ucx|warning")
+ibring_mpi_test(warns_when_ports_are_down BEDS model PORTS down RANKS 4 ${unnamed}
+  SAYS_ONCE "warning.*model0:1: the link is down.*without ibring")
 function(without_ports name statement)
-  ibring_mpi_test(silent_when_unused_${name} BEDS model PORTS ${statement} ${ARGN} RUN all_to_all REPORTS 0
-    MCA btl=^tcp,uct,openib,ofi,usnic
-    NEVER_SAYS "(?i)ibring|ucx|warning")
   if(TARGET ibring_ucx)
     ibring_mpi_test(fallback_notice_${name} BEDS model PORTS ${statement} ${ARGN} RANKS 4 RUN all_to_all
       SAYS_ONCE "UCX" EXPECT "each fabric is ucx")

@@ -11,7 +11,7 @@ set(rail1_shows "each rail0_bytes > rail1_bytes")
 foreach(rail 0 1)
   set(fails RUN rail_fails=${rail} rail_returns=${rail} EXPECT ${recovered} ${rail${rail}_shows} "each connections > 2")
   ibring_mpi_test(rail${rail}_fails CORE THREADS BEDS model ${two_rails} ${fails} SAYS "warning.*model${rail}")
-  ibring_mpi_test(rail${rail}_fails SOAK rxe AFTER ${restore} SET if_include=rxe0,rxe1 ${fails}
+  ibring_mpi_test(rail${rail}_fails SOAK hosts AFTER ${restore} ${fails}
     SAYS "warning.*rxe${rail}")
 endforeach()
 

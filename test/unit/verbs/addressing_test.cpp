@@ -4,6 +4,7 @@
 
 #include <gmock/gmock.h>
 
+#include <map>
 #include <random>
 
 namespace ibring::verbs {
@@ -70,7 +71,9 @@ TEST(Selection, PrefersRoceV2AndIpv4WhateverTheIndex) {
 
 TEST(Selection, FindsThePartitionAndPrefersFullMembership) {
     const std::vector devices{infiniband("a", 7, "fe80::1/64", {0, 0x7fff, 0x0005, 0x8005, 0xffff})};
-    EXPECT_EQ(discovered(devices).port({}).pkey_index, 4);
+    EXPECT_EQ(discovered(devices).port({}).pkey_index, 3);
+    EXPECT_EQ(discovered({infiniband("a", 7, "fe80::1/64", {0x7fff, 0x0002})}).port({}).pkey_index, 0);
+    EXPECT_EQ(discovered(devices, {.pkey = 0x7fff}).port({}).pkey_index, 4);
     EXPECT_EQ(discovered(devices, {.pkey = 5}).port({}).pkey_index, 3);
     EXPECT_EQ(discovered(devices, {.pkey = 0x8006}).problem->kind, Kind::no_partition);
 }
@@ -111,25 +114,76 @@ TEST(Selection, ASubnetSelectsOnlyItsOwnAddresses) {
     }
 }
 
-TEST(Selection, RefusesUnknownNamesAndNamedPortsThatAreDown) {
+TEST(Selection, OneListServesHostsOfManyKinds) {
     std::vector devices{roce("a", {"10.0.0.1/24"}), roce("b", {"10.0.1.1/24"})};
     devices[1].ports[0].state = "down";
-    for (const char* word : {"z", "a:2", "a,eth9", "10.9.0.0/16"}) {
+    for (const char* word : {"z", "lo", "a:2", "eth9,10.9.0.0/16"}) {
         EXPECT_THAT([&] { rails(devices, {.if_include = word}); },
                     ThrowsMessage<Error>(HasSubstr("a:1 (eth-a)")));
-        EXPECT_THROW(rails(devices, {.if_exclude = word}), Error);
+        EXPECT_EQ(rails(devices, {.if_exclude = word}), Names{"a:1"});
+        const Discovery mixed = discovered(devices, {.if_include = std::string(word) + ",a"});
+        EXPECT_EQ(mixed.rail_names(), Names{"a:1"});
+        EXPECT_TRUE(mixed.warnings.empty());
     }
-    EXPECT_THAT([&] { rails(devices, {.if_include = "a,b:1"}); },
+    EXPECT_THAT([&] { rails(devices, {.if_include = "z,b:1"}); },
                 ThrowsMessage<Error>(HasSubstr("b:1: the link is down")));
-    EXPECT_EQ(rails(devices, {.if_exclude = "b"}), Names{"a:1"});
+    const Discovery half = discovered(devices, {.if_include = "a,b:1"});
+    EXPECT_EQ(half.rail_names(), Names{"a:1"});
+    EXPECT_THAT(half.warnings.at(0).what(), HasSubstr("b:1: the link is down"));
+    EXPECT_EQ(half.trouble(), "b:1: the link is down");
 }
 
 TEST(Selection, OrdersRailsByDistanceAndThenSpeed) {
     std::vector devices{infiniband("a", 1), infiniband("b", 2), infiniband("c", 3)};
     devices[0].distance = 20;
-    devices[1].ports[0].megabits = 10000;
+    devices[1].ports[0].megabits = 56000;
     EXPECT_EQ(rails(devices), (Names{"c:1", "b:1", "a:1"}));
     EXPECT_EQ(rails(devices, {.max_rails = 1}), Names{"c:1"});
+}
+
+TEST(Selection, KeepsOnlyTheBestNetworkUnlessToldOtherwise) {
+    std::vector devices{roce("management", {"10.0.0.1/24"}), infiniband("fast", 2)};
+    devices[1].distance = 20;
+    EXPECT_EQ(rails(devices), Names{"fast:1"}) << "InfiniBand, at equal speeds";
+    EXPECT_EQ(rails(devices, {.if_include = "fast,management"}), (Names{"management:1", "fast:1"}));
+
+    devices[1] = iwarp("fast", "10.0.1.1/24");
+    devices[0].ports[0].megabits = 25000;
+    EXPECT_EQ(rails(devices), Names{"fast:1"}) << "speed comes before the link layer";
+    EXPECT_THAT(discovered(devices).port({}).unused_because, HasSubstr("half as fast as fast:1"));
+    EXPECT_EQ(rails(devices, {.if_exclude = "fast"}), Names{"management:1"});
+
+    devices = {roce("plain", {"10.0.0.1/24"}), roce("able", {"10.0.1.1/24"})};
+    devices[0].capabilities.ud = false;
+    EXPECT_EQ(rails(devices), Names{"able:1"});
+    EXPECT_EQ(discovered(devices).connector, ConnectorChoice::ud);
+}
+
+TEST(Selection, RanksSpreadOverEquallyNearRailsHoweverTheyAreDealtToSockets) {
+    std::vector devices{infiniband("a", 1), infiniband("b", 2), infiniband("far", 3)};
+    devices[2].distance = 20;
+    devices = discovered(devices).devices;
+    for (const std::size_t stride : {1U, 2U, 4U}) {
+        std::map<Names, int> orders;
+        for (std::size_t rank = 0; rank < 8; ++rank) {
+            ++orders[select_rails(devices, {}, {rank * stride, 32}).rail_names()];
+        }
+        EXPECT_EQ(orders, (std::map<Names, int>{{{"a:1", "b:1", "far:1"}, 4}, {{"b:1", "a:1", "far:1"}, 4}}));
+    }
+}
+
+TEST(Pairing, TheOtherPairsOnASubnetAreSpares) {
+    const std::vector devices{infiniband("x", 1), infiniband("y", 2)};
+    const Address a = host(1, devices);
+    const std::vector<Route> spares = find_spare_routes(a, host(2, devices));
+    ASSERT_EQ(spares.size(), 2U);
+    for (const Route route : spares) {
+        EXPECT_TRUE(route.spare && route.local != route.remote);
+    }
+    EXPECT_TRUE(find_spare_routes(a, a).empty());
+    EXPECT_TRUE(find_spare_routes(host(1, {roce("x", {"10.0.0.1/24"}), roce("y", {"10.0.1.1/24"})}),
+                                  host(2, {roce("x", {"10.0.0.2/24"}), roce("y", {"10.0.1.2/24"})}))
+                    .empty());
 }
 
 TEST(Pairing, GoesBySubnetNotByOrder) {
@@ -220,7 +274,7 @@ TEST(Encoding, AddressesAreSmallAndEveryOtherLengthIsRefused) {
     for (const Address& address :
          {host(5, {infiniband("mlx5_0", 9)}), host(6, {roce("mlx5_0", {"fe80::1/64", "10.0.0.1/24"})}), cm}) {
         auto bytes = encode(address);
-        EXPECT_LE(bytes.size(), 56U);
+        EXPECT_LE(bytes.size(), 80U);
         EXPECT_EQ(decode_address(bytes), address);
         for (std::size_t length = 0; length < bytes.size(); ++length) {
             EXPECT_THROW(decode_address(Bytes(bytes).first(length)), Error);
@@ -234,19 +288,19 @@ TEST(Encoding, AddressesAreSmallAndEveryOtherLengthIsRefused) {
 
 TEST(Encoding, MessagesSurvivePaddingAndNonsenseIsDropped) {
     const Message good{
-        wire_version, Message::Kind::accept, 1, 2, 3, 1, 2, 4, 5, {1024, 64, 16, 1U << 30, 100}};
+        wire_version, Message::Kind::accept, 1, 2, 3, 1, 2, 4, 5, {1024, 64, 16, 1U << 30, 100, true}};
     auto bytes = encode(good);
     EXPECT_EQ(bytes.size(), message_size);
     EXPECT_FALSE(decode_message(Bytes(bytes).first(message_size - 1)));
     bytes.resize(196);
     EXPECT_EQ(decode_message(bytes), good);
 
-    const Datagram datagram{good, GidType::roce_v2, {1}, {2}, 3};
+    const Datagram datagram{good, GidType::roce_v2, {1}, {2}, 3, true};
     EXPECT_EQ(encode(datagram).size(), datagram_size);
     EXPECT_EQ(decode_datagram(encode(datagram)), datagram);
 
     std::vector bad(6, good);
-    bad[0].terms.mtu = 1500;
+    bad[0].terms.mtu = 8192;
     bad[1].terms.read_depth = 0;
     bad[2].terms.max_transfer = 0;
     bad[3].from_rail = max_rails;

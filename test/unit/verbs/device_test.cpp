@@ -1,12 +1,17 @@
-// The fabric on real verbs. Needs the guest, with rxe0, rxe1 and siw0, and root.
+// What the fabric does on every kind of device: on the model, and in the guest on rxe and siw.
 #include "ends.hpp"
 
 #include <gmock/gmock.h>
 #include <poll.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 
+#include <csignal>
 #include <cstring>
 #include <filesystem>
+#include <future>
+#include <set>
 
 namespace ibring::verbs {
 namespace {
@@ -14,29 +19,13 @@ namespace {
 using Kind = Event::Kind;
 using testing::HasSubstr;
 
-struct Bed {
-    const char* name;
-    const char* interface;
-    Settings settings;
-};
-
-void PrintTo(const Bed& bed, std::ostream* out) {
-    *out << bed.name;
-}
-
-class OnEachBed : public testing::TestWithParam<Bed> {
-protected:
-    void TearDown() override {
-        set_interface(GetParam().interface, true); // Other tests share the guest.
-    }
-
-    Settings settings = GetParam().settings;
-};
+constexpr Disabled everything_but_ud{.srq = true, .inline_data = true, .atomics = true, .in_order = true};
 
 INSTANTIATE_TEST_SUITE_P(
     Verbs, OnEachBed,
-    testing::Values(Bed{"ud", "rail0", {.if_include = "rxe0"}},
-                    Bed{"bare", "rail0", {.if_include = "rxe0", .disable = {false, true, true, true, true}}},
+    testing::Values(Bed{"model", nullptr, {.if_include = "model0"}},
+                    Bed{"model_bare", nullptr, {.if_include = "model0", .disable = everything_but_ud}},
+                    Bed{"ud", "rail0", {.if_include = "rxe0"}},
                     Bed{"rdmacm", "rail0", {.if_include = "rxe0", .disable = {.ud = true}}},
                     Bed{"iwarp", "rail2", {.if_include = "siw0"}}),
     testing::PrintToStringParamName());
@@ -45,7 +34,6 @@ TEST_P(OnEachBed, AStrangerThatMakesNoCallsAcceptsALink) {
     Rank a(1, settings);
     Rank b(2, settings);
     a.connect(b);
-    await("the link", [&] { return a.fabric.has_events(); });
     Linked linked(a, b);
     EXPECT_EQ(linked.at_a.peer, 2U);
     EXPECT_EQ(linked.at_b.peer, 1U);
@@ -225,94 +213,25 @@ TEST_P(OnEachBed, APortThatComesBackConnectsAgain) {
         a.connect(b);
         Linked linked(a, b);
         linked.expect_working();
-        set_interface(GetParam().interface, false);
+        set_port(false);
         for (auto [rank, link] : {std::pair(&a, linked.at_a.link), std::pair(&b, linked.at_b.link)}) {
             EXPECT_NE(rank->event(Kind::rail_down).cause, "");
             rank->fabric.close(link);
         }
         a.connect(b);
         EXPECT_FALSE(a.event(Kind::connect_failed).final);
-        set_interface(GetParam().interface, true);
+        set_port(true);
         a.event(Kind::rail_up);
         b.event(Kind::rail_up);
     }
 }
 
-TEST(Verbs, ClosingReturnsASharedReceiveThatWasHalfFilled) {
-    const Settings settings{.if_include = "rxe0"};
-    Rank a(1, settings);
-    Rank b(2, settings);
-    for (WorkId round = 100; round < 140; ++round) {
-        a.connect(b);
-        const Linked linked(a, b);
-        b.post_receive(linked.at_b, b.buffer(0, 9000), round);
-        // The first packet leaves, and the second runs off the sender's registration.
-        a.memory.end()[-5000] = static_cast<std::byte>(round);
-        a.fabric.send(a.fabric.link(linked.at_a.link), a.buffer(a.memory.size() - 5000, 9000), {4, true});
-        EXPECT_EQ(a.completion(4).status, WorkStatus::rejected);
-        await("the first packet", [&] { return b.memory[0] == static_cast<std::byte>(round); });
-        a.fabric.close(linked.at_a.link);
-        b.fabric.close(linked.at_b.link);
-        EXPECT_EQ(b.completion(round).status, WorkStatus::flushed);
+TEST_P(OnEachBed, AnIdleFabricNeverWakes) {
+    if (GetParam().interface == nullptr) {
+        GTEST_SKIP() << "the model has a thread of its own";
     }
-}
-
-TEST(Verbs, LinkLocalAddressesAreEnough) {
-    const Settings settings{.if_include = "rxe0", .gid_index = 0};
-    const Discovery found = discover(settings);
-    ASSERT_TRUE(is_link_local(found.port(found.rails.at(0)).preferred_gids.at(0).subnet.address));
     Rank a(1, settings);
     Rank b(2, settings);
-    a.connect(b);
-    Linked(a, b).expect_working();
-}
-
-TEST(Verbs, ASilentPeerFailsTheAttempt) {
-    const Settings settings{.if_include = "rxe0"};
-    Rank a(1, settings);
-    const auto gone = Rank(2, settings).fabric.address();
-    a.fabric.connect(2, gone, {});
-    const Event failure = a.event(Kind::connect_failed);
-    EXPECT_THAT(failure.cause, HasSubstr("did not answer"));
-    EXPECT_FALSE(failure.final);
-}
-
-TEST(Verbs, TheUdQueuePairIsRevivedAfterAnError) {
-    const Settings settings{.if_include = "rxe0"};
-    Rank a(1, settings);
-    Rank b(2, settings);
-    const Address address = decode_address(a.fabric.address()).value();
-    const Path path = find_paths(address, address, {}).at(0);
-
-    // A datagram that is too long for a's buffers.
-    const Hardware hardware(discover(settings), settings);
-    const LocalPort& port = hardware.rails.front();
-    ibv_cq* queue = port.completions.get();
-    ibv_qp_init_attr shape{
-        .send_cq = queue, .recv_cq = queue, .cap = {1, 1, 1, 1, 400}, .qp_type = IBV_QPT_UD};
-    const QueuePair sender(ibv_create_qp(port.adapter.domain.get(), &shape));
-    for (const auto& [state, fields] :
-         {std::pair(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY), std::pair(IBV_QPS_RTR, 0),
-          std::pair(IBV_QPS_RTS, int{IBV_QP_SQ_PSN})}) {
-        ibv_qp_attr to{.qp_state = state, .port_num = 1};
-        ASSERT_EQ(ibv_modify_qp(sender.get(), &to, IBV_QP_STATE | fields), 0);
-    }
-    ibv_ah_attr way = port.address_of(path);
-    const AddressHandle destination(ibv_create_ah(port.adapter.domain.get(), &way));
-    ibv_sge piece{b.address(0), 400, 0};
-    ibv_send_wr request{
-        .sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE};
-    request.wr.ud = {destination.get(), path.queue_pair, path.queue_key};
-    ibv_send_wr* refused = nullptr;
-    ASSERT_EQ(ibv_post_send(sender.get(), &request, &refused), 0);
-
-    b.connect(a);
-    Linked(b, a).expect_working();
-}
-
-TEST(Verbs, AnIdleFabricNeverWakes) {
-    Rank a(1, {});
-    Rank b(2, {});
     a.connect(b);
     Linked(a, b).expect_working();
     const auto switches = [] {
@@ -327,81 +246,158 @@ TEST(Verbs, AnIdleFabricNeverWakes) {
     EXPECT_EQ(switches(), before);
 }
 
-TEST(Verbs, EachRailLinksToItsOwnSubnet) {
-    Rank a(1, {});
-    Rank b(2, {.if_include = "192.0.2.64/26"});
-    EXPECT_EQ(a.fabric.capabilities().rails, 2U) << "siw0 is left out beside RoCE";
-    EXPECT_EQ(a.fabric.registrar().charges_per_page(all_rails), 2U);
-    ASSERT_EQ(a.fabric.routes(b.fabric.address()).size(), 1U);
-    a.connect(b);
-    Linked linked(a, b);
-    EXPECT_EQ(a.fabric.rail_name(linked.at_a.route.local), "rxe1:1");
-    linked.expect_working();
+TEST_P(OnEachBed, LinksAtTheBoundAreRefusedUntilOneIsClosed) {
+    Rank caller(4, settings);
+    settings.max_links = 2;
+    Rank hub(1, settings);
+    Rank b(2, settings);
+    Rank c(3, settings);
+    hub.connect(b);
+    const Linked first(hub, b);
+    hub.connect(c);
+    const Linked second(hub, c);
+
+    caller.connect(hub);
+    const Event refusal = caller.event(Kind::connect_failed);
+    EXPECT_THAT(refusal.cause, HasSubstr("must close another link"));
+    EXPECT_TRUE(refusal.peer_answers && !refusal.final);
+    hub.event(Kind::link_wanted);
+
+    hub.fabric.close(first.at_a.link);
+    hub.connect(caller);
+    Linked(hub, caller).expect_working();
 }
 
-TEST(Verbs, OneRailWithoutAtomicsTurnsThemOff) {
-    EXPECT_TRUE(Rank(1, {.if_include = "rxe0"}).fabric.capabilities().atomics);
-    const Rank mixed(1, {.if_include = "rxe0,siw0"});
-    ASSERT_EQ(mixed.fabric.capabilities().rails, 2U);
-    EXPECT_FALSE(mixed.fabric.capabilities().atomics);
-}
-
-TEST(Verbs, TheOtherRailOutlivesAFailedDevice) {
-    Rank a(1, {.cq_size = 4});
-    Rank b(2, {});
-    a.connect(b, 1);
-    const Linked doomed(a, b);
-    // An overrun is the one fatal event that Soft-RoCE can be made to raise.
-    for (int i = 0; i < 32; ++i) {
-        a.fabric.write(a.fabric.link(doomed.at_a.link), {}, 0, {}, {1, true});
-    }
-    EXPECT_EQ(a.event(Kind::rail_down).route.local, 1);
-    a.fabric.close(doomed.at_a.link);
-    a.connect(b, 1);
-    EXPECT_THAT(a.event(Kind::connect_failed).cause, HasSubstr("the device has failed"));
-
-    a.fabric.registrar().deregister(a.pinned);
-    ASSERT_EQ(a.fabric.registrar().register_memory(a.memory.data(), a.memory.size(), Access::all, all_rails,
-                                                   a.pinned),
-              0);
-    EXPECT_EQ(a.pinned.local_keys[1], 0U);
-    a.connect(b, 0);
-    Linked(a, b).expect_working();
-}
-
-TEST(Verbs, AnAddressThatMovesInTheGidTableIsFoundAgain) {
-    const Settings settings{.if_include = "192.0.2.64/26"};
+// On siw, short reads broke the link when their target was posting, and a full read queue stopped the
+// answers.
+TEST_P(OnEachBed, ManyReadsOfEveryShortLengthCrossEachOther) {
     Rank a(1, settings);
     Rank b(2, settings);
-    const auto index = [&] {
-        const Discovery now = discover(settings);
-        return now.port(now.rails.at(0)).preferred_gids.at(0).index;
-    };
-    const int before = index();
-    shell("printf 'addr del 192.0.2.65/26 dev rail1\\naddr add 203.0.113.1/24 dev rail1\\n' | ip -batch -");
-    await("the decoy's GID", [] { return !discover({.if_include = "203.0.113.0/24"}).rails.empty(); });
-    shell("ip addr add 192.0.2.65/26 dev rail1");
-    await("the address's GID", [&] { return !discover(settings).rails.empty(); });
-    EXPECT_NE(index(), before);
     a.connect(b);
-    Linked(a, b).expect_working();
-    shell("ip -4 addr flush dev rail1 && ip addr add 192.0.2.65/26 dev rail1");
-}
-
-TEST(Verbs, TheLockedMemoryLimitIsNamed) {
-    const Discovery found = discover({.if_include = "rxe0"});
-    const auto start_as_a_user = [&] {
-        const rlimit limit{4096, 4096};
-        if (setrlimit(RLIMIT_MEMLOCK, &limit) == 0 && setuid(65534) == 0) {
-            try {
-                const VerbsFabric fabric(found, {}, {}, 1);
-            } catch (const Error& error) {
-                std::fputs(error.what(), stderr);
+    const Linked linked(a, b);
+    const auto read_from = [](Rank& reader, const Event& link, Rank& owner) {
+        const std::uint32_t count = link.traits.send_depth - 1; // The greeting may hold a place.
+        const auto length = [](std::size_t i) {
+            return static_cast<std::uint32_t>(i % 4 == 3 ? 200 : i % 37 + 1);
+        };
+        for (std::size_t round = 0; round < 20; ++round) {
+            std::fill_n(&reader.memory[30000], count * 256, std::byte{});
+            for (std::size_t i = 0; i < count; ++i) {
+                reader.fabric.read(reader.fabric.link(link.link), reader.buffer(30000 + i * 256, length(i)),
+                                   owner.address(i + round), reader.target(link, owner), {100 + i, true});
+            }
+            for (std::size_t i = 0; i < count; ++i) {
+                ASSERT_EQ(reader.completion(100 + i).status, WorkStatus::ok);
+                const std::byte* sink = &reader.memory[30000 + i * 256];
+                ASSERT_EQ(std::memcmp(sink, &owner.memory[i + round], length(i)), 0);
+                ASSERT_EQ(sink[length(i)], std::byte{});
             }
         }
-        _exit(0);
     };
-    EXPECT_EXIT(start_as_a_user(), testing::ExitedWithCode(0), "limit is 4 KiB.*ulimit -l");
+    for (std::size_t i = 0; i < 1000; ++i) {
+        a.memory[i] = static_cast<std::byte>(i % 251 + 1);
+        b.memory[i] = static_cast<std::byte>(i % 241 + 2);
+    }
+    auto other = std::async(std::launch::async, [&] { read_from(b, linked.at_b, a); });
+    read_from(a, linked.at_a, b);
+    other.get();
+}
+
+/// Not a test: the other process of the next one. It writes its address, stops, and then accepts one link.
+TEST_P(OnEachBed, DISABLED_StoppedPeer) {
+    Rank self(2, settings);
+    const auto address = self.fabric.address();
+    ASSERT_GT(write(STDIN_FILENO, address.data(), address.size()), 0);
+    raise(SIGSTOP);
+    pause();
+}
+
+TEST_P(OnEachBed, AStoppedPeerIsSlowAndNotLost) {
+    std::array<int, 2> ends{};
+    ASSERT_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), 0);
+    const OwnedDescriptor ours(ends[0]);
+    const std::string filter = std::string("--gtest_filter=*DISABLED_StoppedPeer/") + GetParam().name;
+    const std::string program = std::filesystem::read_symlink("/proc/self/exe");
+    const pid_t child = fork();
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        dup2(ends[1], STDIN_FILENO);
+        execl(program.c_str(), program.c_str(), filter.c_str(), "--gtest_also_run_disabled_tests",
+              "--gtest_brief=1", nullptr);
+        _exit(1);
+    }
+    close(ends[1]);
+    const std::shared_ptr<void> reaper(nullptr, [=](void*) {
+        kill(child, SIGKILL);
+        waitpid(child, nullptr, 0);
+    });
+    std::vector<std::byte> address(1024);
+    const ssize_t length = read(ours.get(), address.data(), address.size());
+    ASSERT_GT(length, 0);
+    address.resize(static_cast<std::size_t>(length));
+    ASSERT_EQ(waitpid(child, nullptr, WUNTRACED), child);
+
+    Rank a(1, settings);
+    a.fabric.connect(2, address, {});
+    const Event failure = a.event(Kind::connect_failed);
+    EXPECT_THAT(failure.cause, HasSubstr("is stopped"));
+    EXPECT_TRUE(failure.peer_answers && !failure.final);
+
+    kill(child, SIGCONT);
+    a.fabric.connect(2, address, {});
+    EXPECT_EQ(a.event(Kind::connected).peer, 2U);
+}
+
+TEST_P(OnEachBed, DatagramsOfEveryKindArriveOrThereAreNone) {
+    Rank a(1, settings);
+    Rank b(2, settings);
+    const DatagramTraits traits = a.fabric.capabilities().datagrams;
+    if (decode_address(a.fabric.address())->connector == ConnectorChoice::rdmacm) {
+        EXPECT_EQ(traits.size, 0U);
+        return;
+    }
+    ASSERT_EQ(traits.size, 1024U);
+    for (const std::uint32_t length : {0U, 1U, traits.max_inline, traits.max_inline + 1, traits.size}) {
+        std::memset(a.memory.data(), static_cast<int>(length % 100 + 1), traits.size);
+        Buffer source = a.buffer(0, length);
+        source.registration = length <= traits.max_inline ? nullptr : source.registration;
+        b.post_datagram_receive(8000, 6);
+        ASSERT_TRUE(a.send_datagram(b, source, {5, true}));
+        EXPECT_EQ(a.completion(5).link, 0U);
+        const Completion received = b.completion(6);
+        EXPECT_EQ(received.status, WorkStatus::ok);
+        EXPECT_EQ(received.link, 0U);
+        EXPECT_EQ(received.length, datagram_prefix + length);
+        EXPECT_EQ(std::memcmp(&b.memory[8000 + datagram_prefix], a.memory.data(), length), 0);
+    }
+    EXPECT_FALSE(a.send_datagram(b, a.buffer(0, traits.size + 1), {5, true}));
+}
+
+TEST_P(OnEachBed, DatagramsGoOnAfterAnError) {
+    Rank a(1, settings);
+    Rank b(2, settings);
+    if (a.fabric.capabilities().datagrams.size == 0) {
+        GTEST_SKIP() << "no datagrams here";
+    }
+    a.post_datagram_receive(8000, 20);
+    a.post_datagram_receive(10000, 22);
+    const Registration wrong_key{.local_keys = {0x7654321}};
+    ASSERT_TRUE(a.send_datagram(b, {a.memory.data(), 1000, &wrong_key}, {5, false}));
+    std::set<WorkId> failed;
+    await("all three requests", [&] {
+        if (const auto done = a.poll(); done && done->status != WorkStatus::ok) {
+            failed.insert(done->id);
+        }
+        return failed.size() == 3;
+    });
+    EXPECT_EQ(failed, (std::set<WorkId>{5, 20, 22}));
+
+    a.post_datagram_receive(8000, 24);
+    b.post_datagram_receive(8000, 26);
+    await("the revival", [&] { return !a.poll() && a.send_datagram(b, a.buffer(0, 10), {7, false}); });
+    EXPECT_EQ(b.completion(26).status, WorkStatus::ok);
+    ASSERT_TRUE(b.send_datagram(a, b.buffer(0, 10), {7, false}));
+    EXPECT_EQ(a.completion(24).status, WorkStatus::ok);
 }
 
 } // namespace

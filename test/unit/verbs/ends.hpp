@@ -1,7 +1,8 @@
-// Real fabrics in one process, for tests that run in the guest.
+// Real fabrics in one process, for tests that run on the model or in the guest.
 #pragma once
 
 #include "fabric/verbs/fabric.hpp"
+#include "model/control.hpp"
 
 #include <gtest/gtest.h>
 #include <net/if.h>
@@ -25,6 +26,17 @@ inline void await(const char* what, auto condition, Time patience = 8s) {
     }
 }
 
+/// The same tests run on each of these.
+struct Bed {
+    const char* name;
+    const char* interface; ///< Null on the model.
+    Settings settings;
+};
+
+inline void PrintTo(const Bed& bed, std::ostream* out) {
+    *out << bed.name;
+}
+
 inline void shell(const std::string& command) {
     if (std::system(command.c_str()) != 0) {
         throw std::runtime_error(command + " failed");
@@ -41,21 +53,48 @@ inline void set_interface(const char* name, bool up) {
     ASSERT_EQ(ioctl(control.get(), SIOCSIFFLAGS, &request), 0);
 }
 
-inline Log narrator() {
-    return {std::getenv("IBRING_TEST_VERBOSE") != nullptr ? Verbosity::connections : Verbosity::quiet,
-            [](std::string_view line) { std::puts(std::string(line).c_str()); }};
+class OnEachBed : public testing::TestWithParam<Bed> {
+protected:
+    static void set_port(bool up) {
+        if (GetParam().interface != nullptr) {
+            set_interface(GetParam().interface, up);
+        } else {
+            model::change(up ? "model0 up" : "model0 down");
+        }
+    }
+    void TearDown() override { set_port(true); } // Other tests share the guest.
+
+    Settings settings = GetParam().settings;
+};
+
+/// As the plugin does it, with whatever differs from the defaults counted as given.
+inline Discovery tuned_discovery(const Settings& settings) {
+    ParameterNames given;
+    for (const Parameter& parameter : parameters()) {
+        if (parameter.syntax.format(settings) != parameter.syntax.format(Settings{})) {
+            given.emplace(parameter.name);
+        }
+    }
+    Discovery discovery = discover(settings);
+    if (discovery.problem) {
+        throw discovery.problem->error();
+    }
+    assign_profiles(discovery, DeviceTable::load(settings), given);
+    return discovery;
 }
 
 /// A fabric with a little registered memory.
 class Rank {
 public:
-    Rank(PeerId self, const Settings& settings)
-        : id(self), fabric(discover(settings), settings, narrator(), self) {
+    Rank(PeerId self, const Settings& settings) : id(self), fabric(tuned_discovery(settings), log(), self) {
         EXPECT_EQ(
             fabric.registrar().register_memory(memory.data(), memory.size(), Access::all, all_rails, pinned),
             0);
     }
-    ~Rank() { fabric.registrar().deregister(pinned); }
+    ~Rank() {
+        fabric.close_datagrams();
+        fabric.registrar().deregister(pinned);
+    }
 
     void connect(Rank& other, std::size_t route = 0) {
         const auto address = other.fabric.address();
@@ -66,6 +105,9 @@ public:
     Event event(Event::Kind kind) {
         std::optional<Event> found;
         await("an event", [&] {
+            if (kind == Event::Kind::connected) {
+                let_proofs_complete();
+            }
             while (fabric.has_events() && (!found || found->kind != kind)) {
                 found = fabric.next_event();
                 if (found && found->kind == Event::Kind::connect_failed && kind != found->kind) {
@@ -77,10 +119,36 @@ public:
         return *found;
     }
 
-    Completion completion(WorkId work, Rail rail = 0) {
+    std::optional<Completion> poll(Rail rail = 0) {
         Completion found{};
-        await("a completion", [&] { return fabric.poll(rail, {&found, 1}) == 1 && found.id == work; });
-        return found;
+        if (!early_.at(rail).empty()) {
+            found = early_[rail].front();
+            early_[rail].pop_front();
+            return found;
+        }
+        return fabric.poll(rail, {&found, 1}) == 1 ? std::optional(found) : std::nullopt;
+    }
+
+    /// Passes over other completions.
+    Completion completion(WorkId work, Rail rail = 0) {
+        std::optional<Completion> found;
+        await("a completion", [&] {
+            do {
+                found = poll(rail);
+            } while (found && found->id != work);
+            return found.has_value();
+        });
+        return *found;
+    }
+
+    bool send_datagram(Rank& to, Buffer bytes, Work work) {
+        const auto theirs = to.fabric.address();
+        return fabric.send_datagram(to.id, theirs, fabric.routes(theirs).at(0), bytes, work);
+    }
+
+    void post_datagram_receive(std::size_t offset, WorkId work) {
+        const Receive receive{buffer(offset, datagram_prefix + fabric.capabilities().datagrams.size), work};
+        fabric.post_datagram_receives(0, {&receive, 1});
     }
 
     void post_receive(const Event& link, Buffer into, WorkId work) {
@@ -96,9 +164,30 @@ public:
     }
 
     PeerId id;
+    /// The service thread adds to these before the event that follows from the same cause.
+    std::vector<std::string> warnings;
     std::vector<std::byte> memory = std::vector<std::byte>(64 * kib);
     VerbsFabric fabric;
     Registration pinned;
+
+private:
+    /// With rdma_cm, a link is announced only after a completion of the fabric's own has been polled.
+    void let_proofs_complete() {
+        for (Rail rail = 0; rail < fabric.capabilities().rails; ++rail) {
+            Completion found{};
+            while (fabric.poll(rail, {&found, 1}) == 1) {
+                early_.at(rail).push_back(found);
+            }
+        }
+    }
+
+    Log log() {
+        return {std::getenv("IBRING_TEST_VERBOSE") != nullptr ? Verbosity::connections : Verbosity::quiet,
+                [](std::string_view line) { std::puts(std::string(line).c_str()); },
+                [this](const Error& warning) { warnings.emplace_back(warning.what()); }};
+    }
+
+    std::array<std::deque<Completion>, max_rails> early_; ///< Polled while waiting for an event.
 };
 
 /// Two ranks' `connected` events. They may be one rank.

@@ -1,6 +1,7 @@
 // The handshake, over a network that loses, repeats and delays as the test likes.
 #include "fabric/verbs/connect/handshake.hpp"
 #include "fabric/verbs/connect/lookups.hpp"
+#include "fabric/verbs/shortage.hpp"
 
 #include <gmock/gmock.h>
 
@@ -18,18 +19,20 @@ using testing::HasSubstr;
 struct Network {
     Time now{};
     std::deque<Message> in_flight;
+    std::map<PeerId, std::uint16_t> mtu_from{{1, 4096}, {2, 4096}}; ///< Larger packets are dropped.
 };
 
 /// A queue pair's number is its link's.
-class Process final : HandshakeDriver {
+class Process final : public HandshakeDriver {
 public:
     struct Joined {
         Attempt attempt;
         End other;
     };
 
-    Process(Network& network, PeerId self, std::uint16_t version = wire_version)
-        : handshakes(*this, self, version, 0), network_(network) {}
+    Process(Network& network, PeerId self, std::uint16_t version = wire_version,
+            std::size_t max_links = SIZE_MAX)
+        : handshakes(*this, self, version, 0, max_links), network_(network) {}
 
     void connect(PeerId peer) { handshakes.connect(peer, {}, paths); }
     [[nodiscard]] const Joined& newest() const { return joined.at(announced.back()); }
@@ -39,6 +42,8 @@ public:
     std::vector<Path> paths{Path{}};
     std::uint16_t unreachable_lid = 99;
     bool out_of_memory = false;
+    Proof way_of_proof = Proof::padding;
+    std::vector<Event::Kind> wanted;
     std::vector<Attempt> opened;
     std::set<LinkId> pending;
     std::map<LinkId, Joined> joined;
@@ -49,7 +54,7 @@ private:
     End open(const Attempt& attempt) override {
         pending.insert(attempt.link);
         if (out_of_memory) {
-            throw Error("", "no memory", "add some");
+            throw Shortage(Shortage::Kind::locked_memory, {"", "no memory", "add some"});
         }
         opened.push_back(attempt);
         return {attempt.link, terms};
@@ -62,8 +67,13 @@ private:
         if (attempt.path.lid == unreachable_lid) {
             throw Error("", "no route", "");
         }
-        network_.in_flight.push_back(decode_message(encode(message)).value());
+        if (way_of_proof != Proof::padding || !message.carries_terms() ||
+            message.terms.mtu <= network_.mtu_from[message.from]) {
+            network_.in_flight.push_back(decode_message(encode(message)).value());
+        }
     }
+    [[nodiscard]] Proof proof(const Attempt& /*attempt*/) const override { return way_of_proof; }
+    void want(Event::Kind what) override { wanted.push_back(what); }
     void announce(LinkId link) override {
         EXPECT_EQ(pending.erase(link), 1U);
         EXPECT_TRUE(joined.contains(link));
@@ -79,7 +89,8 @@ private:
 };
 
 struct World {
-    explicit World(std::uint16_t high_version = wire_version) : high(network, 2, high_version) {}
+    explicit World(std::uint16_t high_version = wire_version, std::size_t high_links = SIZE_MAX)
+        : high(network, 2, high_version, high_links) {}
 
     Message take(std::size_t index = 0) {
         const Message message = network.in_flight.at(index);
@@ -97,6 +108,11 @@ struct World {
         network.now += time;
         const bool busy = low.handshakes.tick().has_value();
         return high.handshakes.tick().has_value() || busy;
+    }
+    void settle() {
+        do {
+            deliver_all();
+        } while (pass(10ms) || !network.in_flight.empty());
     }
     void expect_linked() const {
         ASSERT_FALSE(low.announced.empty() || high.announced.empty());
@@ -179,6 +195,84 @@ TEST_F(Handshake, AnAcceptorWithoutMemorySaysSo) {
     deliver_all();
     EXPECT_THAT(low.failures, ElementsAre(HasSubstr("ulimit -l")));
     EXPECT_TRUE(high.failures.empty() && high.pending.empty());
+    EXPECT_THAT(high.wanted, ElementsAre(Event::Kind::memory_wanted));
+}
+
+TEST(Handshakes, TheMtuIsTheLargestThatPassesBothWays) {
+    for (const PeerId narrow : {1U, 2U}) {
+        World world;
+        world.network.mtu_from[narrow] = 1500;
+        world.low.connect(2);
+        world.high.connect(1);
+        world.settle();
+        world.expect_linked();
+        EXPECT_LT(world.network.now, 1s);
+        EXPECT_EQ(world.low.announced.size(), 1U);
+        EXPECT_EQ(world.low.newest().other.terms, (Terms{1024, 256, 16, 1U << 30, 100, true}));
+        EXPECT_EQ(world.high.newest().other.terms, world.low.newest().other.terms);
+    }
+}
+
+TEST_F(Handshake, APeerThatAnswersLateIsNoReasonForASmallerMtu) {
+    low.connect(2);
+    while (network.now < 3s) {
+        pass(10ms);
+    }
+    settle();
+    expect_linked();
+    EXPECT_EQ(low.newest().other.terms.mtu, 4096);
+}
+
+TEST_F(Handshake, ALinkThatFailsItsOwnProofIsNeverAnnounced) {
+    low.way_of_proof = high.way_of_proof = HandshakeDriver::Proof::by_link;
+    low.connect(2);
+    deliver_all();
+    low.handshakes.closed(low.opened.back().link);
+    deliver_all();
+    EXPECT_TRUE(low.announced.empty() && high.announced.empty() && low.failures.empty());
+    low.handshakes.proved(low.opened.back().link);
+    deliver_all();
+    expect_linked();
+    EXPECT_EQ(high.newest().other.terms, (Terms{2048, 256, 16, 1U << 30, 100, true}));
+}
+
+TEST(Handshakes, AtTheBoundOnlyAReplacementIsAccepted) {
+    World world(wire_version, 1);
+    auto& [network, low, high] = world;
+    low.connect(2);
+    world.deliver_all();
+    low.handshakes.closed(low.announced.back());
+    low.connect(2);
+    world.deliver_all();
+    ASSERT_EQ(high.announced.size(), 2U);
+    high.handshakes.closed(high.announced[0]);
+
+    low.handshakes.connect(2, {1, 1}, low.paths);
+    world.deliver_all();
+    EXPECT_THAT(low.failures, ElementsAre(HasSubstr("must close another link")));
+    high.connect(7);
+    EXPECT_THAT(high.failures, ElementsAre(HasSubstr("btl_ibring_max_links")));
+    EXPECT_THAT(high.wanted, ElementsAre(Event::Kind::link_wanted, Event::Kind::link_wanted));
+
+    high.handshakes.closed(high.announced[1]);
+    low.handshakes.connect(2, {1, 1}, low.paths);
+    world.deliver_all();
+    EXPECT_EQ(high.announced.size(), 3U);
+}
+
+TEST_F(Handshake, PeersWithoutALinkAreForgotten) {
+    for (PeerId silent = 10; silent < 20; ++silent) {
+        low.connect(silent);
+    }
+    low.connect(2);
+    settle();
+    EXPECT_EQ(low.handshakes.routes_known(), 11U);
+    pass(2 * Handshakes::memory_span);
+    EXPECT_EQ(low.handshakes.routes_known(), 1U);
+    low.handshakes.closed(low.announced.back());
+    pass(1s);
+    pass(2 * Handshakes::memory_span);
+    EXPECT_EQ(low.handshakes.routes_known(), 0U);
 }
 
 TEST_F(Handshake, AProcessLinksToItself) {
@@ -257,23 +351,18 @@ void run_chaos(unsigned seed, bool with_closes) {
             }
         }
     }
-    const auto settle = [&] {
-        do {
-            world.deliver_all();
-        } while (world.pass(100ms) || !in_flight.empty());
-    };
-    settle();
+    world.settle();
     if (with_closes && !world.high.announced.empty()) {
         world.high.handshakes.closed(world.high.announced.back());
     }
     world.high.connect(1);
-    settle();
+    world.settle();
     // Nothing from the past may disturb the link.
     const std::size_t opened = world.low.opened.size() + world.high.opened.size();
     for (const Message& message : delayed) {
         world.deliver(message);
     }
-    settle();
+    world.settle();
     world.expect_linked();
     EXPECT_EQ(world.low.opened.size() + world.high.opened.size(), opened);
     if (!with_closes) {

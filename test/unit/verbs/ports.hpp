@@ -10,6 +10,7 @@ inline Device device_with(const std::string& name, Port port) {
     port.name = name + ":1";
     port.state = "active";
     port.megabits = 100000;
+    port.mtu = 4096;
     return {.name = name, .capabilities = {.ud = port.link_layer != LinkLayer::iwarp}, .ports = {port}};
 }
 

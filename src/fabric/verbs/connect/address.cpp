@@ -3,6 +3,7 @@
 #include "fabric/verbs/connect/codec.hpp"
 #include "fabric/verbs/discovery/judgement.hpp"
 
+#include <bit>
 #include <cctype>
 
 namespace ibring::verbs {
@@ -37,10 +38,12 @@ std::uint8_t count(const auto& items) {
 /// The fields that only some ports have.
 void optional_fields(auto& codec, auto& port, ConnectorChoice connector) {
     if (port.link_layer == LinkLayer::infiniband) {
-        codec(port.lid, port.pkey);
+        codec(port.lid, port.pkey, port.needs_grh);
     }
     if (connector == ConnectorChoice::ud) {
-        codec(port.queue_pair);
+        codec(port.queue_pair, port.datagram_queue_pair);
+    } else if (port.link_layer != LinkLayer::iwarp) {
+        codec(port.proof_address, port.proof_key);
     }
 }
 
@@ -62,8 +65,10 @@ PortAddress decode_port(Decoder& in, ConnectorChoice connector) {
     PortAddress port;
     std::uint8_t name_length = 0;
     std::uint8_t locators = 0;
-    in(port.link_layer, port.megabits, name_length, locators);
+    in(port.link_layer, port.megabits, port.mtu, name_length, locators);
     require(port.link_layer <= LinkLayer::iwarp, "unknown link layer");
+    require(std::has_single_bit(port.mtu) && port.mtu >= smallest_mtu && port.mtu <= largest_mtu,
+            "impossible MTU");
     require(locators >= 1 && locators <= max_locators, "wrong number of GIDs");
     port.name.resize(name_length);
     in(port.name);
@@ -83,14 +88,28 @@ PortAddress decode_port(Decoder& in, ConnectorChoice connector) {
 
 } // namespace
 
-Address describe(const Discovery& discovery, std::uint32_t host) {
-    Address address{discovery.connector, host};
+std::uint16_t usable_mtu(std::uint32_t active, const Settings& profile) {
+    const std::size_t most = profile.mtu != 0 ? profile.mtu : largest_mtu;
+    return static_cast<std::uint16_t>(std::clamp<std::size_t>(active, smallest_mtu, most));
+}
+
+std::uint32_t Address::datagram_size() const {
+    constexpr std::uint32_t most = 1024;
+    return connector == ConnectorChoice::ud
+               ? std::min<std::uint32_t>(most, std::ranges::min(ports, {}, &PortAddress::mtu).mtu)
+               : 0;
+}
+
+Address describe(const Discovery& discovery, std::uint32_t host, const Gid& host_address) {
+    Address address{.connector = discovery.connector, .host = host, .host_address = host_address};
     for (const PortIndex index : discovery.rails) {
         const Port& port = discovery.port(index);
         PortAddress& published =
-            address.ports.emplace_back(PortAddress{port.name, port.link_layer, port.megabits});
+            address.ports.emplace_back(PortAddress{port.name, port.link_layer, port.megabits,
+                                                   usable_mtu(port.mtu, discovery.device(index).profile)});
         if (port.link_layer == LinkLayer::infiniband) {
             published.lid = port.lid;
+            published.needs_grh = port.needs_grh;
             published.pkey = port.pkeys.at(port.pkey_index);
         }
         published.locators = locators_of(port, discovery.connector);
@@ -101,9 +120,9 @@ Address describe(const Discovery& discovery, std::uint32_t host) {
 std::vector<std::byte> encode(const Address& address) {
     Encoder out;
     out(fabric_mark, static_cast<std::uint8_t>(address.connector), address.host, address.queue_key,
-        count(address.ports));
+        address.host_address, address.liveness_port, count(address.ports));
     for (const PortAddress& port : address.ports) {
-        out(port.link_layer, port.megabits, count(port.name), count(port.locators), port.name);
+        out(port.link_layer, port.megabits, port.mtu, count(port.name), count(port.locators), port.name);
         optional_fields(out, port, address.connector);
         for (const Locator& locator : port.locators) {
             const bool ipv4 = is_ipv4(locator.subnet.address);
@@ -121,7 +140,7 @@ std::optional<Address> decode_address(Bytes bytes) {
     std::uint8_t mark = 0;
     std::uint8_t connector = 0;
     std::uint8_t ports = 0;
-    in(mark, connector, address.host, address.queue_key, ports);
+    in(mark, connector, address.host, address.queue_key, address.host_address, address.liveness_port, ports);
     if (mark != fabric_mark) {
         return std::nullopt;
     }

@@ -27,13 +27,16 @@ public:
     CmConnector(const Services& services, Address& address)
         : Connector(services), channel_(rdma_create_event_channel()) {
         if (!channel_) {
-            throw Error(address.ports.front().name,
-                        "cannot open /dev/infiniband/rdma_cm: " + std::generic_category().message(errno),
+            throw Error("", "cannot open /dev/infiniband/rdma_cm: " + std::generic_category().message(errno),
                         "load the rdma_ucm module, and let this user or container use that device node");
         }
         make_nonblocking(channel_->fd);
         for (Rail rail = 0; rail < address.ports.size(); ++rail) {
             listen(rail, address.ports[rail]);
+            if (const auto& page = services.hardware.rails[rail].proof_page) {
+                address.ports[rail].proof_address = reinterpret_cast<std::uintptr_t>(page->data());
+                address.ports[rail].proof_key = page->remote_key();
+            }
         }
     }
 
@@ -142,7 +145,8 @@ private:
 
     void on_progress(Call& call, const rdma_cm_event& event, const std::optional<Message>& message) {
         const Attempt attempt = call.attempt; // The handshake may end the call.
-        const bool is_outcome = event.id == call.id.get() && std::exchange(call.dialling, false);
+        const bool is_outcome = event.id == call.id.get() && call.dialling;
+        call.dialling = call.dialling && !is_outcome;
         if (call.forgotten) {
             calls_.erase(attempt.link);
         } else if (is_outcome && message && message->kind != Kind::request) {
@@ -179,12 +183,17 @@ private:
     std::uint32_t loop_back(const Attempt& attempt, const End& own) override {
         const LocalPort& local = port_of(attempt);
         Call& call = calls_.at(attempt.link);
-        QueuePair& twin = opening_.at(attempt.link)->twin;
+        ChargedQueuePair& twin = opening_.at(attempt.link)->twin;
         call.twin = tagged(std::move(caller_), attempt.link);
         twin = local.create_queue_pair(attempt.link);
-        prepare(call.twin.get(), attempt, twin.get(), own);
-        post_empty_receive(local, twin.get());
-        return twin->qp_num;
+        prepare(call.twin.get(), attempt, twin.queue_pair.get(), own);
+        post_empty_receive(local, twin.queue_pair.get());
+        return twin.queue_pair->qp_num;
+    }
+
+    /// iWARP's segments are TCP's business, and no cable lies between a process and itself.
+    [[nodiscard]] Proof proof(const Attempt& attempt) const override {
+        return port_of(attempt).is_iwarp() || attempt.peer == services_.self ? Proof::none : Proof::by_link;
     }
 
     void bring_up(const Attempt& attempt, ibv_qp* queue_pair, const End& other) override {
@@ -202,7 +211,7 @@ private:
             move_as_told(id, local, queue_pair, IBV_QPS_RTR);
             return;
         }
-        const Settings& settings = services_.hardware.settings;
+        const Settings& settings = local.adapter.profile;
         ibv_ah_attr address = attributes_for(id, local, IBV_QPS_RTR).first.ah_attr;
         if (settings.service_level != 0) {
             address.sl = static_cast<std::uint8_t>(settings.service_level);
@@ -246,7 +255,8 @@ private:
             SocketAddress to(attempt.path.remote, attempt.path.service);
             check(rdma_resolve_addr(call.id.get(), from.get(), to.get(), resolve_timeout_ms), local,
                   "reach the peer's address");
-        } else if (message.kind == Kind::accept && !std::exchange(call.answered, true)) {
+        } else if (message.kind == Kind::accept && !call.answered) {
+            call.answered = true;
             const auto bytes = encode(message);
             rdma_conn_param offer = parameters(local, bytes, {message.queue_pair, call.agreed});
             check(rdma_accept(call.twin ? call.twin.get() : call.id.get(), &offer), local,

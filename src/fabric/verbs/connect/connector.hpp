@@ -3,6 +3,7 @@
 
 #include "fabric/verbs/connect/handover.hpp"
 #include "fabric/verbs/connect/handshake.hpp"
+#include "fabric/verbs/connect/liveness.hpp"
 #include "fabric/verbs/queues/hardware.hpp"
 
 #include <unordered_map>
@@ -14,6 +15,7 @@ public:
     struct Services {
         Hardware& hardware;
         Handover& handover;
+        Liveness& liveness;
         const Log& log;
         PeerId self;
     };
@@ -29,7 +31,6 @@ public:
     /// When one of these is readable, call `serve`.
     [[nodiscard]] virtual std::vector<int> descriptors() const = 0;
     virtual void serve() = 0;
-    [[nodiscard]] virtual std::size_t pinned_bytes() const { return 0; }
 
 protected:
     /// Takes the queue pair from its first state to one in which it can receive.
@@ -41,8 +42,11 @@ protected:
     void join(const Attempt& attempt, const End& other) override;
     void announce(LinkId link) override;
     void abandon(LinkId link) override;
-    void report_failure(const Attempt& attempt, const Failure& failure) override;
+    void report_failure(const Attempt& attempt, const Failure& reported) override;
     void note_failure(const Attempt& attempt, const std::string& cause) override;
+    void note_degraded(const Attempt& attempt, std::uint16_t mtu) override;
+    void note_silence(const Attempt& attempt) override;
+    void want(Event::Kind what) override;
     Time now() override;
 
     [[nodiscard]] LocalPort& port_of(const Attempt& attempt) const;
@@ -56,6 +60,8 @@ protected:
 
 private:
     void report_loss(LinkId link, std::string cause);
+
+    RailSet warned_of_mtu_ = 0;
 };
 
 // Both complete `address` with where they listen, and throw Error.

@@ -14,7 +14,14 @@ namespace ibring::verbs {
 
 /// For the service thread.
 struct Order {
-    enum class Kind { connect, confirm, closed, stop };
+    enum class Kind {
+        connect,      ///< To `peer` on `route`, by one of `paths`.
+        confirm,      ///< The peer has opened its end of `link`.
+        proved,       ///< `link` has carried a full-size packet both ways.
+        closed,       ///< `link` is gone.
+        queue_broken, ///< The completion queue of `route.local` cannot be polled.
+        stop,
+    };
     Kind kind = Kind::stop;
     LinkId link = 0;
     PeerId peer = 0;

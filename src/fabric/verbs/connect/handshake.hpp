@@ -3,6 +3,10 @@
 // A link takes three messages: request, accept, ready. Each process numbers its attempts in rising order.
 // When requests cross, the lower PeerId's wins. The loser's request may still arrive later; the accept's
 // high-water mark tells it from a really newer one, which replaces the link.
+//
+// A link opens only after a packet of its MTU has passed each way. Where the driver pads them, the request
+// and the accept are those packets. When they go unanswered while small probes pass, or when the driver's own
+// proof fails, the attempt starts again with half the MTU.
 #pragma once
 
 #include "fabric/verbs/connect/message.hpp"
@@ -30,16 +34,17 @@ struct End {
     Terms terms;
 };
 
-/// Why an attempt led to nothing. The members are Event's.
+/// Why an attempt led to nothing. The members are as in Event.
 struct Failure {
     std::string cause;
     std::string remedy;
     bool final = false;
     bool peer_answers = false;
+    bool unanswered = false; ///< Nothing at all came back, and the driver may know why.
 };
 
-/// What the handshake needs done. The first four may throw Error, which ends the attempt; its remedy is
-/// empty if another may succeed. None of them calls back.
+/// What the handshake needs done. The first four may throw Error or Shortage, which ends the attempt.
+/// None of them calls back.
 class HandshakeDriver {
 public:
     virtual ~HandshakeDriver() = default;
@@ -59,9 +64,23 @@ public:
     virtual void abandon(LinkId link) = 0;
     /// Answers a `connect` that led to nothing.
     virtual void report_failure(const Attempt& attempt, const Failure& failure) = 0;
+    virtual Time now() = 0;
+
+    /// How full-size packets are shown to pass.
+    enum class Proof {
+        none,
+        padding, ///< `send` pads a request or an accept to the MTU in its terms.
+        by_link, ///< After the initiator's `join`, the driver tries the link, and calls `proved` or `closed`.
+    };
+    [[nodiscard]] virtual Proof proof(const Attempt& /*attempt*/) const { return Proof::none; }
+    /// This end's request has led to a link with a smaller MTU than the ports'.
+    virtual void note_degraded(const Attempt& /*attempt*/, std::uint16_t /*mtu*/) {}
+    /// A request has been unanswered for a while. `report_failure` may follow.
+    virtual void note_silence(const Attempt& /*attempt*/) {}
+    /// An attempt has failed that `memory_wanted` or `link_wanted` may let succeed next time.
+    virtual void want(Event::Kind /*what*/) {}
     /// For the log: an attempt of the peer's, which nobody here awaits, led to nothing.
     virtual void note_failure(const Attempt& /*attempt*/, const std::string& /*cause*/) {}
-    virtual Time now() = 0;
 };
 
 class Handshakes {
@@ -71,14 +90,22 @@ public:
     /// the answers to a first all-to-all fit the socket and are read in time.
     static constexpr std::size_t most_fresh_requests = 32;
 
-    /// `first_number` must exceed every number that an earlier fabric of this process used.
-    Handshakes(HandshakeDriver& driver, PeerId self, std::uint16_t version, std::uint64_t first_number);
+    /// Small probes that must pass, each behind an unanswered request, before its size is blamed.
+    static constexpr unsigned probes_to_blame_size = 8;
+    /// How long a route without a link is remembered: longer than any datagram lives.
+    static constexpr Time memory_span = std::chrono::seconds(60);
+
+    /// `first_number` must exceed every number that an earlier fabric of this process used. Links count
+    /// towards `max_links` from the driver's `open` until they are abandoned or closed.
+    Handshakes(HandshakeDriver& driver, PeerId self, std::uint16_t version, std::uint64_t first_number,
+               std::size_t max_links = SIZE_MAX);
 
     /// Successive failed attempts take the paths in turn.
     void connect(PeerId peer, Route route, std::span<const Path> paths);
     void receive(const Message& message, const Path& way_back);
     /// Stands for a ready message: something else shows that the initiator has the accept.
     void confirm(LinkId link);
+    void proved(LinkId link);
     /// Ends the link's attempt, if it is unfinished.
     void fail(LinkId link, const std::string& cause);
     /// The link's owner has closed it.
@@ -86,11 +113,27 @@ public:
 
     /// Repeats, expires and starts what is due. Returns when to call again, if anything is unfinished.
     std::optional<Time> tick();
+    /// For tests of leaks: the routes of which anything is kept.
+    [[nodiscard]] std::size_t routes_known() const { return slots_.size() + histories_.size(); }
 
 private:
-    enum class State : std::uint8_t { idle, requesting, accepting, open };
+    enum class State : std::uint8_t {
+        idle,
+        requesting, ///< Our request is out.
+        proving,    ///< It was accepted, and the driver is trying the path.
+        accepting,  ///< Our accept is out.
+        open,
+    };
+    using Key = std::tuple<PeerId, Rail, Rail>;
 
-    /// All that is known of one route to one peer.
+    /// What outlasts a route's attempts.
+    struct History {
+        std::uint64_t peer_high_water = 0; ///< The peer's requests up to this one are dealt with.
+        std::size_t failures = 0;
+        Time idle_since{};
+    };
+
+    /// A route that has a link, or an attempt, or that waits its turn for one.
     struct Slot {
         State state = State::idle;
         bool wanted = false; ///< A `connect` awaits its answer.
@@ -99,8 +142,8 @@ private:
         Time deadline{};
         Time next_repeat{};
         Time repeat_interval{};
-        std::uint64_t peer_high_water = 0; ///< The peer's requests up to this one are dealt with.
-        std::size_t failures = 0;
+        unsigned probes_passed = 0;
+        History history;
     };
 
     struct Waiting {
@@ -111,26 +154,43 @@ private:
 
     [[nodiscard]] bool has_room(Rail rail) const;
     void request(const Waiting& wish);
+    void send_request(Slot& slot, const Path& path, std::uint16_t mtu_limit);
     void on_request(Slot& slot, const Message& request, const Attempt& answer);
     void on_own_request(Slot& slot, const Message& request, const Attempt& answer);
     void on_accept(Slot& slot, const Message& accept, const Attempt& answer);
     void on_refusal(Slot& slot, const Message& refusal);
+    void on_probe_reply(Slot& slot, const Message& reply);
+    void repeat(Slot& slot);
+    void try_smaller_mtu(Slot& slot);
 
     End begin(Slot& slot, Attempt attempt);
     void transmit(Slot& slot, Message::Kind kind, const End& end);
     void finish(Slot& slot);
     void drop(Slot& slot);
-    void give_up(Slot& slot, const std::string& cause, const std::string& remedy = {});
+    void give_up(Slot& slot, const Failure& failure);
+    struct Refusal {
+        Message::Kind answer; ///< For a peer that asked.
+        Failure failure;
+    };
+    Refusal refusal_for(const Error& error, const Slot& slot);
+    Refusal refusal_at_bound();
     [[nodiscard]] Message compose(const Attempt& attempt, Message::Kind kind, const End& end = {}) const;
     void tell(const Attempt& attempt, Message::Kind kind);
     Slot* slot_of(LinkId link);
+    Slot& slot_for(const Key& key);
+    void retire_idle_slots();
 
     HandshakeDriver& driver_;
     PeerId self_;
     std::uint16_t version_;
     std::uint64_t last_number_;
+    std::size_t max_links_;
     LinkId last_link_ = 0;
-    std::map<std::tuple<PeerId, Rail, Rail>, Slot> slots_;
+    std::map<Key, Slot> slots_;
+    std::vector<Key> maybe_idle_;
+    std::map<Key, History> histories_; ///< Of the routes that have no slot.
+    Time next_sweep_{};
+    std::set<LinkId> links_;          ///< Those that count towards the bound, replaced ones too.
     std::map<LinkId, Slot*> by_link_; ///< The slots that are not idle.
     std::set<LinkId> unfinished_;
     std::array<std::deque<Waiting>, max_rails> waiting_;

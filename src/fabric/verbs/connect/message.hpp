@@ -12,6 +12,7 @@ struct Terms {
     std::uint8_t read_depth = 0;
     std::uint32_t max_transfer = 0;
     std::uint32_t megabits = 0;
+    bool degraded = false; ///< `mtu` is lower than the ports', because larger packets were dropped.
 
     bool operator==(const Terms&) const = default;
 };
@@ -25,11 +26,17 @@ struct Message {
         accept,
         ready,  ///< The initiator has the accept, and can receive.
         cancel, ///< The initiator has given up the attempt that was accepted.
-        // The rest refuse a request.
-        crossed,       ///< The refuser's own request wins.
-        stale,         ///< The request has been overtaken.
-        no_resources,  ///< The refuser could not make a queue pair.
-        wrong_version, ///< This value, and the fields up to `to_rail`, are the same in every version.
+        // These refuse a request.
+        crossed,        ///< The refuser's own request wins.
+        stale,          ///< The request has been overtaken.
+        cannot_open,    ///< For a reason that has no kind of its own.
+        wrong_version,  ///< This value, and the fields up to `to_rail`, are the same in every version.
+        no_memory,      ///< The refuser is at its locked-memory limit.
+        no_queue_pairs, ///< Its device has none left, and it has no link to close.
+        busy,           ///< It must close another link first.
+        // A small packet each way, behind a request that has gone unanswered.
+        probe,
+        probe_reply,
     };
 
     std::uint16_t version = 0;
@@ -46,6 +53,7 @@ struct Message {
     std::uint32_t queue_pair = 0;
     Terms terms;
 
+    [[nodiscard]] bool carries_terms() const { return kind == Kind::request || kind == Kind::accept; }
     bool operator==(const Message&) const = default;
 };
 
@@ -56,13 +64,14 @@ struct Datagram {
     Gid source{};
     Gid destination{};
     std::uint32_t queue_key = 0; ///< The sender's.
+    bool needs_grh = false;      ///< The sender's port does.
 
     bool operator==(const Datagram&) const = default;
 };
 
 /// rdma_cm carries at most 56 bytes in a request.
 inline constexpr std::size_t message_size = 56;
-inline constexpr std::size_t datagram_size = message_size + 37;
+inline constexpr std::size_t datagram_size = message_size + 38;
 
 std::vector<std::byte> encode(const Message& message);
 std::vector<std::byte> encode(const Datagram& datagram);

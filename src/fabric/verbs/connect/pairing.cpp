@@ -42,6 +42,18 @@ std::optional<Reach> reach_between(const Subnet& a, const Subnet& b, GidType typ
     return type == GidType::roce_v2 ? Reach::routed : Reach::same_segment_if_any;
 }
 
+/// The peer's port itself, where that has an IP address.
+Gid liveness_host(const Address& own, const Address& peer, GidType type, const Gid& remote) {
+    if (own.host_address == peer.host_address) {
+        return loopback_address;
+    }
+    return type == GidType::infiniband || is_link_local(remote) ? peer.host_address : remote;
+}
+
+Route route_between(const Address& own, Rail local, const Address& peer, Rail remote) {
+    return {local, remote, std::max(std::min(own.ports[local].megabits, peer.ports[remote].megabits), 1U)};
+}
+
 std::vector<RankedPath> rank_paths(const Address& own, Rail local, const Address& peer, Rail remote) {
     const PortAddress& ours = own.ports.at(local);
     const PortAddress& theirs = peer.ports.at(remote);
@@ -60,8 +72,19 @@ std::vector<RankedPath> rank_paths(const Address& own, Rail local, const Address
                     continue;
                 }
                 paths.push_back({same_port && a.subnet == b.subnet ? Reach::same_port : *reach,
-                                 {type, a.subnet.address, b.subnet.address, theirs.lid, b.service,
-                                  theirs.queue_pair, peer.queue_key}});
+                                 {.type = type,
+                                  .local = a.subnet.address,
+                                  .remote = b.subnet.address,
+                                  .lid = theirs.lid,
+                                  .service = b.service,
+                                  .queue_pair = theirs.queue_pair,
+                                  .queue_key = peer.queue_key,
+                                  .needs_grh = theirs.needs_grh,
+                                  .mtu = theirs.mtu,
+                                  .proof_address = theirs.proof_address,
+                                  .proof_key = theirs.proof_key,
+                                  .liveness_host = liveness_host(own, peer, type, b.subnet.address),
+                                  .liveness_port = peer.liveness_port}});
             }
         }
     }
@@ -132,12 +155,26 @@ std::vector<Route> find_routes(const Address& own, const Address& peer) {
     const bool own_first = encode(own) <= encode(peer);
     std::vector<Route> routes;
     for (const Pair& pair : own_first ? match(own, peer) : match(peer, own)) {
-        const Rail local = own_first ? pair.a : pair.b;
-        const Rail remote = own_first ? pair.b : pair.a;
-        const std::uint32_t megabits = std::min(own.ports[local].megabits, peer.ports[remote].megabits);
-        routes.push_back({local, remote, std::max(megabits, 1U)});
+        routes.push_back(route_between(own, own_first ? pair.a : pair.b, peer, own_first ? pair.b : pair.a));
     }
     return routes;
+}
+
+std::vector<Route> find_spare_routes(const Address& own, const Address& peer) {
+    const std::vector<Route> routes = find_routes(own, peer);
+    const std::vector<Pair> candidates = candidate_pairs(own, peer);
+    std::vector<Route> spares;
+    if (candidates.empty() || candidates.front().reach != Reach::same_subnet) {
+        return spares; // No cable lies between ranks that share a port, and guesses have no spares.
+    }
+    for (const Pair& pair : candidates) {
+        const auto is_pair = [&](Route route) { return route.local == pair.a && route.remote == pair.b; };
+        if (std::ranges::none_of(routes, is_pair)) {
+            spares.push_back(route_between(own, pair.a, peer, pair.b));
+            spares.back().spare = true;
+        }
+    }
+    return spares;
 }
 
 std::vector<Path> find_paths(const Address& own, const Address& peer, Route route) {

@@ -57,7 +57,9 @@ void Service::run() {
 bool Service::step() {
     const std::optional<Time> wait = connector_->tick();
     auto& adapters = services_.hardware.adapters;
-    std::vector<pollfd> watched{{services_.handover.descriptor(), POLLIN, 0}};
+    std::vector<pollfd> watched{{services_.handover.descriptor(), POLLIN, 0},
+                                {services_.liveness.descriptor(), POLLIN, 0}};
+    constexpr std::size_t first_adapter = 2;
     for (const Adapter& adapter : adapters) {
         watched.push_back({adapter.dead ? -1 : adapter.context->async_fd, POLLIN, 0});
     }
@@ -69,8 +71,9 @@ bool Service::step() {
     poll(watched.data(), watched.size(), static_cast<int>(milliseconds));
 
     const auto is_ready = [](const pollfd& entry) { return entry.revents != 0; };
+    services_.liveness.serve(is_ready(watched[1]));
     for (std::size_t i = 0; i < adapters.size(); ++i) {
-        if (is_ready(watched[1 + i])) {
+        if (is_ready(watched[first_adapter + i])) {
             read_events(adapters[i]);
         }
     }
@@ -80,13 +83,21 @@ bool Service::step() {
         if (order->kind == Order::Kind::stop) {
             return false;
         }
-        connector_->obey(*order);
+        obey(*order);
     }
     // An order can take long. What came meanwhile is read before anything expires.
-    if (order || std::ranges::any_of(std::span(watched).subspan(1 + adapters.size()), is_ready)) {
+    if (order || std::ranges::any_of(std::span(watched).subspan(first_adapter + adapters.size()), is_ready)) {
         connector_->serve();
     }
     return true;
+}
+
+void Service::obey(const Order& order) {
+    if (order.kind == Order::Kind::queue_broken) {
+        kill(services_.hardware.rails[order.route.local].adapter, "the completion queue cannot be polled");
+    } else {
+        connector_->obey(order);
+    }
 }
 
 void Service::read_events(Adapter& adapter) {

@@ -14,12 +14,11 @@ public:
     Service(const Connector::Services& services, Address& address);
     ~Service();
 
-    [[nodiscard]] std::size_t pinned_bytes() const { return connector_->pinned_bytes(); }
-
 private:
     void run();
     /// False when told to stop.
     bool step();
+    void obey(const Order& order);
     void read_events(Adapter& adapter);
     void handle(Adapter& adapter, HeldEvent held);
     void kill(Adapter& adapter, const std::string& cause);

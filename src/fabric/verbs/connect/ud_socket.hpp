@@ -2,7 +2,6 @@
 #pragma once
 
 #include "fabric/verbs/queues/hardware.hpp"
-#include "memory/pool/anonymous_pages.hpp"
 
 namespace ibring::verbs {
 
@@ -16,42 +15,45 @@ public:
     /// Throws Error.
     UdSocket(const LocalPort& port, std::uint32_t queue_key);
 
-    [[nodiscard]] std::uint32_t number() const { return queue_pair_->qp_num; }
+    [[nodiscard]] std::uint32_t number() const { return queue_.queue_pair->qp_num; }
     /// Readable when `receive` has work.
     [[nodiscard]] int descriptor() const { return channel_->fd; }
-    [[nodiscard]] std::size_t pinned_bytes() const { return region_->length; }
 
+    /// Pads a request or an accept to the MTU in its terms.
     /// Throws Error if the path does not lead anywhere. On RoCE, finding that out can take a second.
     void send(const Path& path, const Message& message);
     std::vector<Arrival> receive();
 
 private:
-    static constexpr std::size_t route_header_size = 40;
     static constexpr std::size_t receive_slots = 48;
     static constexpr std::size_t send_slots = 16;
 
     struct Slots {
-        std::array<std::array<std::byte, 136>, receive_slots> incoming;
-        std::array<std::array<std::byte, 96>, send_slots> outgoing;
+        std::array<std::array<std::byte, datagram_prefix + datagram_size>, receive_slots> incoming;
+        std::array<std::array<std::byte, datagram_size>, send_slots> outgoing;
+        /// Nobody reads padding, so every datagram has its own sent from here and received here.
+        std::array<std::byte, largest_mtu> padding;
     };
-    static_assert(sizeof(Slots) <= 8 * kib && datagram_size <= 96);
+    static_assert(sizeof(Slots) <= 12 * kib);
 
-    [[nodiscard]] Slots& slots() const { return *reinterpret_cast<Slots*>(pages_.get()); }
+    [[nodiscard]] Slots& slots() const { return *reinterpret_cast<Slots*>(pages_.data()); }
     void start();
+    void restart();
     void post_receive(std::size_t slot);
     void reap_sends();
 
     const LocalPort& port_;
     std::uint32_t queue_key_;
     bool broken_ = false;
-    AnonymousPages pages_;
-    Region region_;
+    Lookups lookups_;
+    OwnPages pages_;
     /// A slot is busy while it has one.
     std::array<AddressHandle, send_slots> destinations_;
     CompletionChannel channel_;
     CompletionQueue sent_;
     CompletionQueue received_;
-    QueuePair queue_pair_;
+    OwnMemory::Charge completions_charge_;
+    ChargedQueuePair queue_;
 };
 
 } // namespace ibring::verbs

@@ -1,6 +1,7 @@
 // What this host has, and which of it a rank uses. The plugin and ibring-info share this.
 #pragma once
 
+#include "config/device_table.hpp"
 #include "fabric/verbs/discovery/gid.hpp"
 #include "ibring/error.hpp"
 #include "ibring/settings.hpp"
@@ -59,6 +60,7 @@ struct Port {
     std::uint32_t mtu = 0; ///< The active one, in bytes.
     std::uint32_t max_message = 0;
     std::uint16_t lid = 0;
+    bool needs_grh = false;           ///< Even InfiniBand packets need a global route header, as with SR-IOV.
     std::vector<std::uint16_t> pkeys; ///< By index.
     std::vector<GidEntry> gids;       ///< Empty on iWARP.
     std::vector<Interface> interfaces;
@@ -97,6 +99,10 @@ struct Device {
     DeviceCapabilities capabilities;
     std::vector<Port> ports;        ///< Empty when the device cannot be opened.
     std::optional<Problem> problem; ///< Why it cannot.
+    /// The tuning and the quirks of its rails: the job's settings, and after `assign_profiles` the table's.
+    Settings profile;
+
+    [[nodiscard]] DeviceIdentity identity() const { return {vendor, part, driver}; }
 };
 
 /// Indices into Discovery::devices and Device::ports.
@@ -105,14 +111,26 @@ struct PortIndex {
     std::size_t port = 0;
 };
 
+/// This rank among those that share the host's devices.
+struct Place {
+    std::size_t local_rank = 0;
+    std::size_t ranks_on_host = 1;
+};
+
 struct Discovery {
     std::vector<Device> devices;                     ///< By name.
     std::vector<PortIndex> rails;                    ///< Nearest first.
     ConnectorChoice connector = ConnectorChoice::ud; ///< Never `automatic`.
     std::optional<Problem> problem;                  ///< The likeliest reason, when there are no rails.
+    std::vector<Error> warnings;                     ///< Of ports that were meant to be rails, and are not.
+    Place place;
 
     [[nodiscard]] const Device& device(PortIndex index) const { return devices[index.device]; }
     [[nodiscard]] const Port& port(PortIndex index) const { return device(index).ports[index.port]; }
+    /// What holds for the whole rank is taken from its nearest rail's profile. There must be a rail.
+    [[nodiscard]] const Settings& settings() const { return device(rails.front()).profile; }
+    /// For a peer that cannot reach this rank: why it has no rail, or which port is down. May be empty.
+    [[nodiscard]] std::string trouble() const;
     [[nodiscard]] std::vector<std::string> rail_names() const;
     /// As btl_ibring_connector spells it.
     [[nodiscard]] const char* connector_name() const {
@@ -123,13 +141,16 @@ struct Discovery {
 /// Every device, with each port judged. Prints nothing, and throws no Error.
 std::vector<Device> survey(const Settings& settings);
 
-/// Chooses the rails and the connector. Throws Error if if_include or if_exclude names something that is not
-/// there, or if_include names something that is not usable.
-Discovery select_rails(std::vector<Device> devices, const Settings& settings);
+/// Chooses the rails and the connector. Throws Error if if_include names nothing that is usable.
+Discovery select_rails(std::vector<Device> devices, const Settings& settings, Place place = {});
 
-inline Discovery discover(const Settings& settings) {
-    return select_rails(survey(settings), settings);
+inline Discovery discover(const Settings& settings, Place place = {}) {
+    return select_rails(survey(settings), settings, place);
 }
+
+/// Gives each device the table's defaults for the parameters that were not `given`. Throws Error if a rail's
+/// profile contradicts itself.
+void assign_profiles(Discovery& discovery, const DeviceTable& table, const ParameterNames& given);
 
 std::string_view to_string(LinkLayer layer);
 /// The enumerator's name, for machines to read.

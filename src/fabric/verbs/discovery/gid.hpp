@@ -16,6 +16,7 @@ enum class GidType : std::uint8_t { infiniband, roce_v1, roce_v2 };
 /// The bits that precede an IPv4 address.
 inline constexpr std::uint8_t ipv4_offset = 96;
 inline constexpr Gid ipv4_base{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+inline constexpr Gid loopback_address{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1};
 
 /// An address, and how many of its 128 bits name the network.
 struct Subnet {

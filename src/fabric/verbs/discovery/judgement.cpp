@@ -32,13 +32,13 @@ std::optional<Problem> check_state(const Port& port) {
 
 std::optional<Problem> choose_partition(Port& port, const Settings& settings) {
     const auto partition = [](std::size_t pkey) { return pkey & 0x7fff; };
+    // Limited members cannot talk to each other, so such a key is the last resort.
+    const auto is_full_member = [&](std::size_t index) { return (port.pkeys[index] & 0x8000) != 0; };
     std::optional<std::size_t> best;
     for (std::size_t index = 0; index < port.pkeys.size(); ++index) {
-        const std::uint16_t pkey = port.pkeys[index];
-        const std::size_t wanted = settings.pkey != 0 ? settings.pkey : port.pkeys[best.value_or(index)];
-        // A table may hold a partition twice; full membership, the top bit, reaches more peers.
-        if (partition(pkey) != 0 && partition(pkey) == partition(wanted) &&
-            (!best || pkey > port.pkeys[*best])) {
+        const std::size_t found = partition(port.pkeys[index]);
+        const bool allowed = found != 0 && (settings.pkey == 0 || found == partition(settings.pkey));
+        if (allowed && (!best || (is_full_member(index) && !is_full_member(*best)))) {
             best = index;
         }
     }

@@ -1,143 +1,16 @@
 // Which ports become rails, and how they connect. No verbs calls.
-#include "common/text.hpp"
 #include "fabric/verbs/discovery/discovery.hpp"
 #include "fabric/verbs/discovery/judgement.hpp"
+#include "fabric/verbs/discovery/port_list.hpp"
 #include "ibring/registration.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <tuple>
 
 namespace ibring::verbs {
 namespace {
-
-/// One word of if_include or if_exclude.
-class Selector {
-public:
-    explicit Selector(std::string_view word) : word_(word), subnet_(parse_subnet(word)) {}
-
-    [[nodiscard]] const std::string& word() const { return word_; }
-
-    [[nodiscard]] bool names(const Device& device) const {
-        return word_ == device.name || word_.starts_with(device.name + ":");
-    }
-
-    [[nodiscard]] bool covers(std::string_view interface, const Gid& address) const {
-        return word_ == interface || (subnet_ && subnet_->contains(address));
-    }
-
-    [[nodiscard]] bool covers_whole(const Device& device, const Port& port) const {
-        return word_ == device.name || word_ == port.name;
-    }
-
-    [[nodiscard]] bool touches(const Device& device, const Port& port) const {
-        return covers_whole(device, port) ||
-               std::ranges::any_of(port.interfaces, [&](const Interface& interface) {
-                   return word_ == interface.name ||
-                          std::ranges::any_of(interface.addresses, [&](const Subnet& subnet) {
-                              return covers(interface.name, subnet.address);
-                          });
-               });
-    }
-
-private:
-    std::string word_;
-    std::optional<Subnet> subnet_;
-};
-
-std::string known_names(const std::vector<Device>& devices) {
-    std::vector<std::string> names;
-    for (const Device& device : devices) {
-        if (device.ports.empty()) {
-            names.push_back(device.name);
-        }
-        for (const Port& port : device.ports) {
-            names.push_back(port.interfaces.empty()
-                                ? port.name
-                                : fmt::format("{} ({})", port.name, port.interfaces.front().name));
-        }
-    }
-    return names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", "));
-}
-
-/// Throws unless the word names something, and something usable where it is to be included.
-void check(const Selector& selector, const std::vector<Device>& devices, bool including) {
-    const Problem* problem = nullptr;
-    for (const Device& device : devices) {
-        if (device.problem && selector.names(device)) {
-            problem = &*device.problem;
-        }
-        for (const Port& port : device.ports) {
-            if (selector.touches(device, port)) {
-                if (!port.problem) {
-                    return;
-                }
-                problem = &*port.problem;
-            }
-        }
-    }
-    const char* parameter = including ? "btl_ibring_if_include" : "btl_ibring_if_exclude";
-    if (problem == nullptr) {
-        throw Error(
-            "",
-            fmt::format("{} names '{}', which is no RDMA device, port, interface or subnet of this host",
-                        parameter, selector.word()),
-            fmt::format("correct {}; this host's ports are: {}", parameter, known_names(devices)));
-    }
-    if (including) {
-        throw problem->error();
-    }
-}
-
-std::vector<Selector> read_selectors(const std::string& list, const std::vector<Device>& devices,
-                                     bool including) {
-    std::vector<Selector> selectors;
-    for (const std::string_view word : split(list, ',')) {
-        if (!word.empty()) {
-            check(selectors.emplace_back(word), devices, including);
-        }
-    }
-    return selectors;
-}
-
-/// Applies the list to a usable port, and says whether it remains. An interface or a subnet selects only
-/// its own addresses, so that one VLAN of a port can be chosen or left out.
-bool apply(const std::vector<Selector>& selectors, bool including, const Device& device, Port& port) {
-    const auto any = [&](auto test) { return std::ranges::any_of(selectors, test); };
-    if (!any([&](const Selector& selector) { return selector.touches(device, port); })) {
-        return !including;
-    }
-    if (any([&](const Selector& selector) { return selector.covers_whole(device, port); })) {
-        return including;
-    }
-    const auto unwanted = [&](std::string_view interface, const Gid& address) {
-        return including !=
-               any([&](const Selector& selector) { return selector.covers(interface, address); });
-    };
-    Port narrowed = port;
-    for (Interface& interface : narrowed.interfaces) {
-        std::erase_if(interface.addresses,
-                      [&](const Subnet& subnet) { return unwanted(interface.name, subnet.address); });
-    }
-    // Link-local addresses alone would keep the user's excluded network in use.
-    if (!including && routable_addresses(narrowed).empty()) {
-        return false;
-    }
-    if (port.link_layer == LinkLayer::roce) {
-        std::erase_if(narrowed.preferred_gids,
-                      [&](const GidEntry& entry) { return unwanted(entry.interface, entry.subnet.address); });
-        if (narrowed.preferred_gids.empty()) {
-            return false;
-        }
-        if (narrowed.preferred_gids.front().index != port.preferred_gids.front().index) {
-            narrowed.gid_reason = "the best that the selection of interfaces and subnets leaves";
-        }
-    }
-    port = std::move(narrowed);
-    return true;
-}
 
 template <typename Test>
 void leave_out(Discovery& discovery, const std::string& reason, Test test) {
@@ -150,6 +23,62 @@ void leave_out(Discovery& discovery, const std::string& reason, Test test) {
         port.unused_because = reason;
         return true;
     });
+}
+
+/// Without a list from the user, keeps the ports of the host's best network. Any other would slow the
+/// messages that it carried, and take from all rails what it lacks.
+void keep_best_network(Discovery& discovery) {
+    if (discovery.rails.empty()) {
+        return;
+    }
+    const auto speed = [&](PortIndex index) { return discovery.port(index).megabits; };
+    const Port& fastest = discovery.port(std::ranges::max(discovery.rails, {}, speed));
+    leave_out(discovery, fmt::format("it is less than half as fast as {}", fastest.name),
+              [&](const Device&, const Port& port) { return port.megabits < fastest.megabits / 2; });
+
+    // Link layers are declared in order of preference.
+    const PortIndex best = std::ranges::min(discovery.rails, {}, [&](PortIndex index) {
+        const DeviceCapabilities& has = discovery.device(index).capabilities;
+        return std::tuple(discovery.port(index).link_layer, -std::int64_t{speed(index)}, !has.ud, !has.srq,
+                          !has.atomics);
+    });
+    const Port& model = discovery.port(best);
+    const DeviceCapabilities& wanted = discovery.device(best).capabilities;
+    leave_out(discovery, fmt::format("its link layer is not that of {}", model.name),
+              [&](const Device&, const Port& port) { return port.link_layer != model.link_layer; });
+    leave_out(
+        discovery, fmt::format("it lacks UD, shared receive queues or atomics, which {} has", model.name),
+        [&](const Device& device, const Port&) {
+            const DeviceCapabilities& has = device.capabilities;
+            return (wanted.ud && !has.ud) || (wanted.srq && !has.srq) || (wanted.atomics && !has.atomics);
+        });
+}
+
+/// Lets ranks that are equally near several rails take turns in putting each first.
+void spread_over_nearest(Discovery& discovery, auto nearness) {
+    auto& rails = discovery.rails;
+    const auto tied = static_cast<std::size_t>(std::ranges::count_if(
+        rails, [&](PortIndex index) { return nearness(index) == nearness(rails.front()); }));
+    if (tied < 2) {
+        return;
+    }
+    // The sum of the rank's digits, because ranks that are dealt to sockets in turn share the last digit.
+    std::size_t turn = 0;
+    for (std::size_t rest = discovery.place.local_rank; rest != 0; rest /= tied) {
+        turn += rest % tied;
+    }
+    const auto nearest = std::span(rails).first(tied);
+    std::ranges::rotate(nearest, nearest.begin() + static_cast<std::ptrdiff_t>(turn % tied));
+}
+
+/// A device that fails is news, unlike a port without a cable.
+void warn_of_failed_devices(Discovery& discovery, const Settings& settings) {
+    for (const Device& device : discovery.devices) {
+        if (device.problem && device.problem->kind == Problem::Kind::device_failed &&
+            !lists_device(settings.if_exclude, device)) {
+            discovery.warnings.push_back(device.problem->error());
+        }
+    }
 }
 
 void choose_connector(Discovery& discovery, const Settings& settings) {
@@ -203,12 +132,31 @@ std::vector<std::string> Discovery::rail_names() const {
     return names;
 }
 
-Discovery select_rails(std::vector<Device> devices, const Settings& settings) {
-    const auto included = read_selectors(settings.if_include, devices, true);
-    const auto excluded = read_selectors(settings.if_exclude, devices, false);
-    Discovery discovery{std::move(devices)};
+std::string Discovery::trouble() const {
+    if (problem) {
+        return problem->error().device_and_cause();
+    }
+    for (const Device& device : devices) {
+        for (const Port& port : device.ports) {
+            if (port.problem) {
+                return port.problem->error().device_and_cause();
+            }
+        }
+    }
+    return {};
+}
+
+Discovery select_rails(std::vector<Device> devices, const Settings& settings, Place place) {
+    const bool listed = !settings.if_include.empty();
+    Discovery discovery{.devices = std::move(devices), .place = place};
+    if (listed) {
+        discovery.warnings = check_included(settings.if_include, discovery.devices);
+    } else {
+        warn_of_failed_devices(discovery, settings);
+    }
     for (std::size_t device = 0; device < discovery.devices.size(); ++device) {
         for (std::size_t port = 0; port < discovery.devices[device].ports.size(); ++port) {
+            discovery.devices[device].ports[port].unused_because.clear();
             if (!discovery.port({device, port}).problem) {
                 discovery.rails.push_back({device, port});
             }
@@ -216,31 +164,43 @@ Discovery select_rails(std::vector<Device> devices, const Settings& settings) {
     }
 
     leave_out(discovery, "btl_ibring_if_include leaves it out", [&](const Device& device, Port& port) {
-        return !included.empty() && !apply(included, true, device, port);
+        return listed && !apply_port_list(settings.if_include, true, device, port);
     });
-    leave_out(discovery, "btl_ibring_if_exclude names it",
-              [&](const Device& device, Port& port) { return !apply(excluded, false, device, port); });
-    const auto is_iwarp = [&](PortIndex index) {
-        return discovery.port(index).link_layer == LinkLayer::iwarp;
-    };
-    if (included.empty() && !std::ranges::all_of(discovery.rails, is_iwarp)) {
-        leave_out(discovery, "iWARP is used beside InfiniBand or RoCE only if btl_ibring_if_include names it",
-                  [](const Device&, const Port& port) { return port.link_layer == LinkLayer::iwarp; });
+    leave_out(discovery, "btl_ibring_if_exclude names it", [&](const Device& device, Port& port) {
+        return !apply_port_list(settings.if_exclude, false, device, port);
+    });
+    if (!listed) {
+        keep_best_network(discovery);
     }
     choose_connector(discovery, settings);
 
-    std::ranges::stable_sort(discovery.rails, {}, [&](PortIndex index) {
+    const auto nearness = [&](PortIndex index) {
         return std::tuple(discovery.device(index).distance, -std::int64_t{discovery.port(index).megabits});
-    });
+    };
+    std::ranges::stable_sort(discovery.rails, {}, nearness);
     const std::size_t limit = std::min(settings.max_rails, max_rails);
     std::size_t seen = 0;
     leave_out(discovery, fmt::format("btl_ibring_max_rails allows only the nearest {}", limit),
               [&](const Device&, const Port&) { return ++seen > limit; });
+    // Only now, or two ranks might be left with no network in common.
+    spread_over_nearest(discovery, nearness);
 
     if (discovery.rails.empty() && !discovery.problem) {
         discovery.problem = explain_absence(discovery.devices);
     }
     return discovery;
+}
+
+void assign_profiles(Discovery& discovery, const DeviceTable& table, const ParameterNames& given) {
+    for (Device& device : discovery.devices) {
+        table.apply(device.profile, device.identity(), given);
+        if (device.profile.quirks.ignores_inline) {
+            device.capabilities.max_inline = 0;
+        }
+    }
+    for (const PortIndex rail : discovery.rails) {
+        validate(discovery.device(rail).profile);
+    }
 }
 
 } // namespace ibring::verbs

@@ -2,6 +2,7 @@
 #include "fabric/verbs/discovery/device_queries.hpp"
 #include "fabric/verbs/discovery/judgement.hpp"
 #include "fabric/verbs/discovery/system.hpp"
+#include "memory/address_range.hpp"
 
 #include <endian.h>
 #include <fmt/format.h>
@@ -104,6 +105,7 @@ Port read_port(ibv_context* context, const std::string& device, std::uint8_t num
     port.max_message = attributes.max_msg_sz;
     if (port.link_layer == LinkLayer::infiniband) {
         port.lid = attributes.lid;
+        port.needs_grh = (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0;
         __be16 pkey = 0;
         for (int i = 0; i < attributes.pkey_tbl_len && ibv_query_pkey(context, number, i, &pkey) == 0; ++i) {
             port.pkeys.push_back(be16toh(pkey));
@@ -126,8 +128,10 @@ void try_queue_pairs(ibv_context* context, Device& device, const Settings& setti
     }
     attributes.qp_type = IBV_QPT_RC;
     attributes.cap.max_inline_data = static_cast<std::uint32_t>(settings.max_inline);
-    created<QueuePair>(create_with_most_inline(domain.get(), attributes).release(), device.name,
-                       "make a reliable queue pair");
+    if (!create_with_most_inline(domain.get(), attributes)) {
+        throw queue_pair_refusal(domain.get(), device.name, errno, page_size(),
+                                 device.capabilities.max_queue_pairs);
+    }
     device.capabilities.max_inline = attributes.cap.max_inline_data;
 }
 
@@ -176,6 +180,7 @@ std::vector<Device> survey(const Settings& settings) {
     std::vector<Device> devices = kernel_devices();
     const auto interfaces = devices.empty() ? std::vector<HostInterface>{} : host_interfaces();
     for (Device& device : devices) {
+        device.profile = settings;
         if (device.problem) {
             continue;
         }

@@ -4,6 +4,7 @@
 #include "common/owned.hpp"
 #include "common/text.hpp"
 #include "fabric/verbs/connect/socket_address.hpp"
+#include "fabric/verbs/discovery/judgement.hpp"
 #include "topology/topology.hpp"
 
 #include <fcntl.h>
@@ -138,6 +139,27 @@ std::uint32_t port_megabits(const std::string& device, unsigned port) {
     double gigabits = 0;
     std::from_chars(rate.data(), rate.data() + rate.size(), gigabits);
     return static_cast<std::uint32_t>(gigabits * 1000);
+}
+
+Gid host_address(const Discovery& discovery) {
+    // In the devices' order, so that the host's ranks agree whichever rail each puts first.
+    Port candidates;
+    for (const Device& device : discovery.devices) {
+        for (const Port& port : device.ports) {
+            if (!port.problem && port.unused_because.empty()) {
+                std::ranges::copy(port.interfaces, std::back_inserter(candidates.interfaces));
+            }
+        }
+    }
+    if (routable_addresses(candidates).empty()) {
+        for (const HostInterface& host : host_interfaces()) {
+            if (host.interface.name != "lo") {
+                candidates.interfaces.push_back(host.interface);
+            }
+        }
+    }
+    const std::vector<Subnet> addresses = routable_addresses(candidates);
+    return addresses.empty() ? loopback_address : addresses.front().address;
 }
 
 std::uint32_t host_identity() {

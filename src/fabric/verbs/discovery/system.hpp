@@ -22,6 +22,9 @@ std::string parent_interface(const std::string& device);
 /// A port's speed, or 0.
 std::uint32_t port_megabits(const std::string& device, unsigned port);
 
+/// An IP address at which other hosts are likely to reach this one: a rail's, if one has any.
+Gid host_address(const Discovery& discovery);
+
 /// Equal for processes under one running kernel.
 std::uint32_t host_identity();
 

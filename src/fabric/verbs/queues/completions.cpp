@@ -1,5 +1,6 @@
 // Posting receives, and turning the device's completions into the protocol's.
 #include "fabric/verbs/fabric.hpp"
+#include "fabric/verbs/queues/receive_chains.hpp"
 
 #include <algorithm>
 
@@ -19,29 +20,6 @@ WorkStatus status_of(ibv_wc_status status) {
     default:
         return WorkStatus::unreachable;
     }
-}
-
-/// Chains the receives, a few at a time, and gives each chain to `post`. Returns 0 or an errno value.
-int post_chains(Rail rail, std::span<const Receive> receives, auto post) {
-    constexpr std::size_t longest = 16;
-    std::array<ibv_sge, longest> pieces;
-    std::array<ibv_recv_wr, longest> requests;
-    while (!receives.empty()) {
-        const std::size_t count = std::min(receives.size(), longest);
-        for (std::size_t i = 0; i < count; ++i) {
-            const Buffer& buffer = receives[i].buffer;
-
-            pieces[i] = {reinterpret_cast<std::uintptr_t>(buffer.data), buffer.length,
-                         buffer.length != 0 ? buffer.registration->local_keys[rail] : 0};
-            requests[i] = {receives[i].id, i + 1 < count ? &requests[i + 1] : nullptr, &pieces[i], 1};
-        }
-        ibv_recv_wr* refused = nullptr;
-        if (const int error = post(requests.data(), &refused)) {
-            return error;
-        }
-        receives = receives.subspan(count);
-    }
-    return 0;
 }
 
 } // namespace
@@ -76,6 +54,9 @@ std::size_t VerbsFabric::translate(Inbox& inbox, std::size_t count, Completion* 
             completion.length = 0;
             completion.status = status_of(entry.status);
             completion.cause = ibv_wc_status_str(entry.status);
+            if (completion.link == 0 && !inbox.datagrams->note_failure(entry.wr_id)) {
+                --kept;
+            }
         }
     }
     return kept;
@@ -83,6 +64,11 @@ std::size_t VerbsFabric::translate(Inbox& inbox, std::size_t count, Completion* 
 
 /// Sets the inbox's recent link. False if the completion is not the protocol's business.
 bool VerbsFabric::identify(Inbox& inbox, const ibv_wc& entry) {
+    if (inbox.datagrams && entry.qp_num == inbox.datagrams->number()) {
+        inbox.recent_queue_pair = entry.qp_num;
+        inbox.recent_link = 0;
+        return true;
+    }
     auto found = inbox.by_queue_pair.find(entry.qp_num);
     if (found == inbox.by_queue_pair.end()) {
         collect_notices();
@@ -93,15 +79,32 @@ bool VerbsFabric::identify(Inbox& inbox, const ibv_wc& entry) {
         }
     }
     Link& link = *found->second;
-    if (!link.heard) {
+    if (link.state == Link::State::proving) {
+        end_proof(link, entry);
+        return false;
+    }
+    if (link.state == Link::State::opening) {
         if (entry.status != IBV_WC_SUCCESS && !capabilities_.shared_receives) {
             return false; // Our own empty receive, on a link that never opened.
         }
         note_heard(link);
     }
-    inbox.recent_queue_pair = entry.qp_num;
     inbox.recent_link = link.id;
-    return true;
+    inbox.recent_queue_pair = link.short_reads ? no_queue_pair : entry.qp_num;
+    return !link.short_reads || link.short_reads->finish(entry);
+}
+
+void VerbsFabric::read_wider(Link& link, Buffer buffer, std::uint64_t address, std::uint32_t key, Work work) {
+    const ShortReads::Wide wide = link.short_reads->widen(buffer, address, work);
+    check(link, link.post_own(IBV_WR_RDMA_READ, wide.sink, wide.address, key, {work.id, true}));
+}
+
+/// Entries may have been lost, so nothing on the queue can be trusted to complete.
+void VerbsFabric::poll_failed(Rail rail) {
+    if (!inboxes_[rail].broken) {
+        inboxes_[rail].broken = true;
+        handover_.order({.kind = Order::Kind::queue_broken, .route = {rail}});
+    }
 }
 
 std::size_t VerbsFabric::unstash(Inbox& inbox, std::span<Completion> completions) {

@@ -11,14 +11,19 @@
 namespace ibring::verbs {
 namespace {
 
-/// siw's library takes the mapping offset 576 KiB for an error, and refuses whichever queue the kernel puts
-/// there. The completion queue is mapped first, and at this size it covers that offset.
-constexpr std::uint32_t siw_least_cq_size = 32768;
+/// For the quirk needs_large_cq. siw's library takes the mapping offset 576 KiB for an error, and refuses
+/// whichever queue the kernel puts there. The completion queue is mapped first, and this size covers it.
+constexpr std::uint32_t large_cq_size = 32768;
+constexpr std::uint32_t least_send_depth = 16;
+/// For a port that reports no limit on a message's length.
+constexpr std::uint32_t cautious_max_message = 8 * mib;
 
 /// Beyond its window, a link's own queue holds receives for control records, and our empty one.
 constexpr std::size_t spare_receives = wire::control_credits + 1;
-/// Room for the empty receives of links that the protocol has not yet heard of.
-constexpr std::size_t spare_completions = 64;
+/// Room for what the fabric posts on links that the protocol has not yet heard of.
+constexpr std::size_t completions_while_opening = 64;
+/// Room for the two markers that drain a datagram queue.
+constexpr std::size_t completions_for_markers = 2;
 constexpr std::uint8_t hop_limit = 64;
 constexpr std::uint8_t rnr_wait_640_us = 12;
 constexpr std::uint8_t rnr_retry_for_ever = 7;
@@ -27,9 +32,39 @@ std::uint32_t at_most(std::size_t wanted, std::uint32_t limit) {
     return static_cast<std::uint32_t>(std::min<std::size_t>(wanted, limit));
 }
 
-/// Soft-RoCE takes 7 to mean for ever, and would never report a peer or a queue pair that is gone.
-std::uint8_t finite_retries(const Device& device, const Settings& settings) {
-    return static_cast<std::uint8_t>(at_most(settings.retry_count, device.driver == "rxe" ? 6 : 7));
+/// On AMD's processors, strictly ordered PCIe writes fall well short of a fast port's rate.
+bool relaxed_ordering_pays() {
+#if defined(__x86_64__)
+    return __builtin_cpu_is("amd");
+#else
+    return false;
+#endif
+}
+
+std::uint32_t send_depth_of(const Adapter& adapter) {
+    const std::uint32_t depth = at_most(adapter.profile.send_depth, adapter.capabilities.max_queue_depth);
+    // One less, because a read's completion can be seen just before its place is free.
+    return adapter.profile.quirks.full_read_queue_stalls
+               ? std::min(depth, std::max(adapter.capabilities.max_read_depth - 1, least_send_depth))
+               : depth;
+}
+
+std::size_t link_bound(const Discovery& discovery) {
+    constexpr std::size_t fewest = 4;
+    constexpr std::size_t most = 256;
+    if (discovery.settings().max_links != 0) {
+        return discovery.settings().max_links;
+    }
+    std::size_t bound = most;
+    for (const PortIndex rail : discovery.rails) {
+        const std::size_t share =
+            discovery.device(rail).capabilities.max_queue_pairs / discovery.place.ranks_on_host;
+        // Each rail keeps two UD queue pairs.
+        const auto standing = 2 * static_cast<std::size_t>(
+                                      std::ranges::count(discovery.rails, rail.device, &PortIndex::device));
+        bound = std::min(bound, share - std::min(share, standing));
+    }
+    return std::max(bound, fewest);
 }
 
 /// Null where the provider lacks the extended post interface, or cannot offer it in this shape.
@@ -61,68 +96,148 @@ ibv_pd* combine(ibv_pd* protection, ibv_td* thread) {
 
 } // namespace
 
-Adapter::Adapter(const Device& device, const Settings& settings)
-    : name(device.name), capabilities(device.capabilities), numa_node(device.numa_node),
-      retry_count(finite_retries(device, settings)),
+Adapter::Adapter(const Device& device)
+    : name(device.name), profile(device.profile), capabilities(device.capabilities),
+      numa_node(device.numa_node),
+      relaxed_ordering(profile.relaxed_ordering.value_or(relaxed_ordering_pays())),
       context(created<Context>(open_device(name).release(), name, "open the device")),
       domain(created<Domain>(ibv_alloc_pd(context.get()), name, "make a protection domain")),
       thread_domain(make_thread_domain(context.get())), unlocked(combine(domain.get(), thread_domain.get())),
-      reports_last_receive(device.driver != "rxe"),
-      least_cq_size(device.driver == "siw" ? siw_least_cq_size : 0) {
-    capabilities.atomics = capabilities.atomics && !settings.disable.atomics;
+      reports_last_receive(!profile.quirks.no_last_wqe_event) {
+    capabilities.atomics = capabilities.atomics && !profile.disable.atomics;
     make_nonblocking(context->async_fd);
 }
 
-LocalPort::LocalPort(Adapter& owner, Port facts, const Settings& settings, bool shared_receives)
+LocalPort::LocalPort(Adapter& owner, Port facts, const RailPlan& plan)
     : adapter(owner), port(std::move(facts)),
-      send_depth(at_most(settings.send_depth, owner.capabilities.max_queue_depth)),
-      max_inline(settings.disable.inline_data ? 0 : at_most(settings.max_inline, UINT16_MAX)),
-      settings_(settings) {
-    const std::size_t spare = shared_receives ? 0 : spare_completions;
-    const std::uint32_t size = at_most(settings.cq_size + spare, adapter.capabilities.max_cq_size);
-    completion_capacity = static_cast<std::uint32_t>(size - std::min<std::size_t>(spare, size));
-    wakeups = created<CompletionChannel>(ibv_create_comp_channel(adapter.context.get()), port.name,
-                                         "make a completion channel");
-    make_nonblocking(wakeups->fd);
-    completions = created<CompletionQueue>(
-        ibv_create_cq(adapter.context.get(), static_cast<int>(std::max(size, adapter.least_cq_size)), nullptr,
-                      wakeups.get(), 0),
-        port.name, "make a completion queue");
-    if (shared_receives) {
-        if (settings.receive_buffers_max > adapter.capabilities.max_srq_depth) {
-            throw Error(port.name,
-                        fmt::format("a shared receive queue holds at most {} buffers here",
-                                    adapter.capabilities.max_srq_depth),
-                        "lower btl_ibring_receive_buffers_max");
-        }
-        ibv_srq_init_attr shape{.attr = {static_cast<std::uint32_t>(settings.receive_buffers_max), 1, 0}};
-        receives = created<SharedQueue>(ibv_create_srq(adapter.domain.get(), &shape), port.name,
-                                        "make a shared receive queue");
+      max_inline(owner.profile.disable.inline_data || owner.profile.quirks.ignores_inline
+                     ? 0
+                     : at_most(owner.profile.max_inline, UINT16_MAX)),
+      memory_(plan.memory), send_depth_(send_depth_of(owner)),
+      own_receives_(plan.shared_receives
+                        ? 0
+                        : static_cast<std::uint32_t>(plan.settings.receive_window + spare_receives)) {
+    make_completion_queue(plan);
+    if (plan.shared_receives) {
+        make_shared_queue(plan.settings.receive_buffers_max);
+    }
+    if (plan.connector == ConnectorChoice::rdmacm && !is_iwarp()) {
+        proof_page = make_pages(largest_mtu,
+                                IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ);
     }
     // A trial finds the inline limit, and shows at start-up that links can be made at all.
     ibv_qp_init_attr shape = queue_pair_shape();
-    created<QueuePair>(create_with_most_inline(adapter.domain.get(), shape).release(), port.name,
-                       "make a queue pair");
+    if (!create_with_most_inline(adapter.domain.get(), shape)) {
+        throw refusal(errno, shape.cap);
+    }
     max_inline = shape.cap.max_inline_data;
     extended_posts = QueuePair(create_extended(adapter, queue_pair_shape())) != nullptr;
 }
 
+void LocalPort::make_completion_queue(const RailPlan& plan) {
+    const Settings& profile = adapter.profile;
+    const std::size_t spare = plan.connector == ConnectorChoice::ud && plan.shared_receives
+                                  ? completions_for_markers
+                                  : completions_for_markers + completions_while_opening;
+    const std::size_t least =
+        std::min(profile.cq_size, plan.settings.receive_buffers_max + cq_room_for_sends);
+    const std::size_t affordable =
+        profile.quirks.kernel_queues ? SIZE_MAX : memory_.affordable_completions(plan.rails);
+    const std::uint32_t size = at_most(std::max(std::min(profile.cq_size, affordable), least + spare),
+                                       adapter.capabilities.max_cq_size);
+    completion_capacity = static_cast<std::uint32_t>(size - std::min<std::size_t>(spare, size));
+
+    wakeups = created<CompletionChannel>(ibv_create_comp_channel(adapter.context.get()), port.name,
+                                         "make a completion channel");
+    make_nonblocking(wakeups->fd);
+    const std::uint32_t entries = profile.quirks.needs_large_cq ? std::max(size, large_cq_size) : size;
+    completions = created<CompletionQueue>(
+        ibv_create_cq(adapter.context.get(), static_cast<int>(entries), nullptr, wakeups.get(), 0), port.name,
+        "make a completion queue");
+    completions_charge_ = charge_queue(completion_queue_bytes(entries));
+}
+
+void LocalPort::make_shared_queue(std::size_t depth) {
+    if (depth > adapter.capabilities.max_srq_depth) {
+        throw Error(port.name,
+                    fmt::format("a shared receive queue holds at most {} buffers here",
+                                adapter.capabilities.max_srq_depth),
+                    "lower btl_ibring_receive_buffers_max");
+    }
+    ibv_srq_init_attr shape{.attr = {static_cast<std::uint32_t>(depth), 1, 0}};
+    receives = created<SharedQueue>(ibv_create_srq(adapter.domain.get(), &shape), port.name,
+                                    "make a shared receive queue");
+    receives_charge_ = charge_queue(shared_queue_bytes(depth));
+}
+
+OwnMemory::Charge LocalPort::charge_queue(std::size_t bytes) const {
+    return memory_.charge(adapter.profile.quirks.kernel_queues ? 0 : bytes);
+}
+
+OwnPages LocalPort::make_pages(std::size_t length, int access) const {
+    return {memory_, adapter.domain.get(), port.name, length, access};
+}
+
 ibv_qp_init_attr LocalPort::queue_pair_shape() const {
-    const auto own_receives = static_cast<std::uint32_t>(settings_.receive_window + spare_receives);
+    ibv_qp_cap shape{send_depth_, own_receives_, 1, receives ? 0U : 1U, max_inline};
+    if (!adapter.profile.quirks.kernel_queues && !memory_.affords(queue_pair_bytes(shape))) {
+        shape.max_send_wr = least_send_depth;
+    }
     return {.send_cq = completions.get(),
             .recv_cq = completions.get(),
             .srq = receives.get(),
-            .cap = {send_depth, receives ? 0 : own_receives, 1, receives ? 0U : 1U, max_inline},
+            .cap = shape,
             .qp_type = IBV_QPT_RC};
 }
 
-QueuePair LocalPort::create_queue_pair(LinkId link) const {
+Shortage LocalPort::refusal(int error, const ibv_qp_cap& shape) const {
+    return queue_pair_refusal(adapter.domain.get(), port.name, error, queue_pair_bytes(shape),
+                              adapter.capabilities.max_queue_pairs);
+}
+
+ChargedQueuePair LocalPort::create_queue_pair(LinkId link) const {
     ibv_qp_init_attr shape = queue_pair_shape();
     shape.qp_context = reinterpret_cast<void*>(std::uintptr_t{link});
+    const auto create = [&] {
+        ibv_qp_init_attr granted = shape;
+        return QueuePair(extended_posts ? create_extended(adapter, granted)
+                                        : ibv_create_qp(adapter.domain.get(), &granted));
+    };
     const std::lock_guard lock(numbering);
-    ibv_qp* made =
-        extended_posts ? create_extended(adapter, shape) : ibv_create_qp(adapter.domain.get(), &shape);
-    return created<QueuePair>(made, port.name, "make a queue pair");
+    QueuePair made = create();
+    if (!made && errno == ENOMEM && shape.cap.max_send_wr > least_send_depth) {
+        shape.cap.max_send_wr = least_send_depth;
+        made = create();
+    }
+    if (!made) {
+        throw refusal(errno, shape.cap);
+    }
+    return {std::move(made), shape.cap.max_send_wr, charge_queue(queue_pair_bytes(shape.cap))};
+}
+
+ChargedQueuePair LocalPort::create_ud_queue_pair(ibv_qp_init_attr& shape) const {
+    shape.qp_type = IBV_QPT_UD;
+    QueuePair made = create_with_most_inline(adapter.domain.get(), shape);
+    if (!made) {
+        throw refusal(errno, shape.cap);
+    }
+    return {std::move(made), shape.cap.max_send_wr, charge_queue(queue_pair_bytes(shape.cap))};
+}
+
+void LocalPort::start_ud(ibv_qp* queue_pair, std::uint32_t queue_key) const {
+    ibv_qp_attr to{};
+    to.pkey_index = port.pkey_index;
+    to.port_num = port.number;
+    to.qkey = queue_key;
+    const auto move = [&](ibv_qp_state state, int fields) {
+        to.qp_state = state;
+        if (const int error = ibv_modify_qp(queue_pair, &to, IBV_QP_STATE | fields)) {
+            throw resource_error(port.name, "start a UD queue pair", error);
+        }
+    };
+    move(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+    move(IBV_QPS_RTR, 0);
+    move(IBV_QPS_RTS, IBV_QP_SQ_PSN);
 }
 
 bool LocalPort::is_active() const {
@@ -139,15 +254,17 @@ Terms LocalPort::terms() const {
     if (now.state < IBV_PORT_ACTIVE) {
         throw Error(port.name, "the port is down", "");
     }
-    const auto limited = [](std::uint32_t limit, std::size_t setting) {
-        return setting == 0 ? limit : at_most(setting, limit);
-    };
-    const std::uint32_t mtu = std::clamp(limited(mtu_bytes(now.active_mtu), settings_.mtu), 256U, 4096U);
-    const std::uint32_t read_depth = at_most(settings_.read_depth, adapter.capabilities.max_read_depth);
-    return {.mtu = static_cast<std::uint16_t>(mtu),
+    const Settings& profile = adapter.profile;
+    const std::uint32_t max_message =
+        now.max_msg_sz != 0 ? std::min(now.max_msg_sz, 1U << 31) : cautious_max_message;
+    const std::uint32_t read_depth = profile.quirks.full_read_queue_stalls
+                                         ? adapter.capabilities.max_read_depth
+                                         : at_most(profile.read_depth, adapter.capabilities.max_read_depth);
+    return {.mtu = usable_mtu(mtu_bytes(now.active_mtu), profile),
             .max_inline = static_cast<std::uint16_t>(max_inline),
             .read_depth = static_cast<std::uint8_t>(std::min(read_depth, 255U)),
-            .max_transfer = limited(std::min(now.max_msg_sz, 1U << 31), settings_.max_transfer),
+            .max_transfer =
+                profile.max_transfer != 0 ? at_most(profile.max_transfer, max_message) : max_message,
             .megabits = port.megabits};
 }
 
@@ -175,17 +292,35 @@ std::uint8_t LocalPort::gid_index(const Path& path) const {
 ibv_ah_attr LocalPort::address_of(const Path& path) const {
     ibv_ah_attr address{};
     address.port_num = port.number;
-    address.sl = static_cast<std::uint8_t>(settings_.service_level);
+    address.sl = static_cast<std::uint8_t>(adapter.profile.service_level);
     if (port.link_layer == LinkLayer::infiniband) {
         address.dlid = path.lid;
-        return address;
+        if (!path.needs_grh && !port.needs_grh) {
+            return address;
+        }
     }
     address.is_global = 1;
     std::memcpy(address.grh.dgid.raw, path.remote.data(), path.remote.size());
     address.grh.sgid_index = gid_index(path);
     address.grh.hop_limit = hop_limit;
-    address.grh.traffic_class = static_cast<std::uint8_t>(settings_.traffic_class);
+    address.grh.traffic_class = static_cast<std::uint8_t>(adapter.profile.traffic_class);
     return address;
+}
+
+AddressHandle LocalPort::make_address_handle(const Path& path, Lookups& lookups) const {
+    const char* what = "reach the peer's address";
+    const Time start = monotonic_now();
+    if (!lookups.allows(path.remote, start)) {
+        throw passing_error(port.name, what, EHOSTUNREACH);
+    }
+    ibv_ah_attr address = address_of(path);
+    AddressHandle handle(ibv_create_ah(adapter.domain.get(), &address));
+    if (!handle) {
+        const int error = errno;
+        lookups.note_failure(path.remote, start, monotonic_now());
+        throw passing_error(port.name, what, error);
+    }
+    return handle;
 }
 
 void LocalPort::connect(ibv_qp* queue_pair, const ibv_ah_attr& address, std::uint16_t pkey_index,
@@ -203,8 +338,10 @@ void LocalPort::connect(ibv_qp* queue_pair, const ibv_ah_attr& address, std::uin
     to.max_dest_rd_atomic = to.max_rd_atomic = agreed.read_depth;
     to.min_rnr_timer = rnr_wait_640_us;
     to.rnr_retry = rnr_retry_for_ever;
-    to.timeout = static_cast<std::uint8_t>(settings_.ack_timeout);
-    to.retry_cnt = adapter.retry_count;
+    to.timeout = static_cast<std::uint8_t>(adapter.profile.ack_timeout);
+    // A device that takes 7 to mean for ever would never report a peer or a queue pair that is gone.
+    to.retry_cnt = static_cast<std::uint8_t>(
+        at_most(adapter.profile.retry_count, adapter.profile.quirks.endless_retries ? 6 : 7));
 
     const auto move = [&](ibv_qp_state state, int fields, const char* what) {
         to.qp_state = state;
@@ -222,20 +359,19 @@ void LocalPort::connect(ibv_qp* queue_pair, const ibv_ah_attr& address, std::uin
          "start a queue pair");
 }
 
-Hardware::Hardware(const Discovery& discovery, Settings chosen) : settings(std::move(chosen)) {
-    if (discovery.rails.empty()) {
-        throw discovery.problem.value().error();
-    }
+Hardware::Hardware(const Discovery& discovery)
+    : settings(discovery.settings()), memory(settings.pinned_limit), max_links(link_bound(discovery)) {
     // iWARP cannot make a send wait for a buffer, so its links never share a queue.
     const bool shared = !settings.disable.srq && std::ranges::all_of(discovery.rails, [&](PortIndex index) {
         return discovery.device(index).capabilities.srq &&
                discovery.port(index).link_layer != LinkLayer::iwarp;
     });
+    const RailPlan plan{settings, memory, discovery.rails.size(), shared, discovery.connector};
     for (const PortIndex index : discovery.rails) {
         const Device& device = discovery.device(index);
         const auto known = std::ranges::find(adapters, device.name, &Adapter::name);
-        Adapter& adapter = known != adapters.end() ? *known : adapters.emplace_back(device, settings);
-        rails.emplace_back(adapter, discovery.port(index), settings, shared);
+        Adapter& adapter = known != adapters.end() ? *known : adapters.emplace_back(device);
+        rails.emplace_back(adapter, discovery.port(index), plan);
     }
 }
 

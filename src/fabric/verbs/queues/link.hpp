@@ -1,16 +1,32 @@
 // One end of a link, and the posting of requests to it.
 #pragma once
 
-#include "fabric/verbs/handles.hpp"
+#include "fabric/verbs/queues/short_reads.hpp"
 #include "ibring/fabric.hpp"
 
 namespace ibring::verbs {
 
 struct Link {
+    enum class State : std::uint8_t {
+        proving,   ///< It is carrying a full-size packet there and back, and the handshake waits for that.
+        opening,   ///< Nothing shows yet that the peer has opened its end.
+        heard,     ///< Something does, and the `connected` event is on its way.
+        announced, ///< The protocol has, or is about to get, its `connected` event.
+        failed,    ///< Likewise for `link_failed`.
+    };
+
+    /// Where the peer lets a path be proved.
+    struct ProofTarget {
+        std::uint64_t address = 0;
+        std::uint32_t key = 0;
+        std::uint32_t length = 0;
+    };
+
     /// ibv_qp_to_qp_ex reads past the queue pairs of some providers, so it is told and not asked.
-    Link(LinkId link, QueuePair made, bool is_extended)
-        : queue_pair(std::move(made)), extended(is_extended ? ibv_qp_to_qp_ex(queue_pair.get()) : nullptr),
-          id(link) {
+    Link(LinkId link, ChargedQueuePair made, bool is_extended)
+        : queue_pair(std::move(made.queue_pair)),
+          extended(is_extended ? ibv_qp_to_qp_ex(queue_pair.get()) : nullptr), id(link),
+          traits{.send_depth = made.send_depth}, charge(std::move(made.charge)) {
         request.sg_list = &piece;
     }
     Link(const Link&) = delete;
@@ -56,8 +72,22 @@ struct Link {
         return ibv_post_send(queue_pair.get(), &request, &refused);
     }
 
-    [[nodiscard]] ibv_qp* receiver() const { return twin ? twin.get() : queue_pair.get(); }
+    /// A read or a write between the peer's memory and the fabric's own. Returns 0 or an errno value.
+    int post_own(ibv_wr_opcode opcode, ibv_sge local, std::uint64_t address, std::uint32_t key, Work work) {
+        piece = local;
+        request.num_sge = 1;
+        request.wr.rdma = {address, key};
+        request.wr_id = work.id;
+        request.opcode = opcode;
+        request.send_flags = work.signalled ? unsigned{IBV_SEND_SIGNALED} : 0;
+        return ibv_post_send(queue_pair.get(), &request, &refused);
+    }
 
+    [[nodiscard]] ibv_qp* receiver() const {
+        return twin.queue_pair ? twin.queue_pair.get() : queue_pair.get();
+    }
+
+    std::unique_ptr<ShortReads> short_reads; ///< Null unless the device has that quirk.
     QueuePair queue_pair;
     ibv_qp_ex* extended; ///< Null where the provider has no such interface.
     std::uint32_t max_inline = 0;
@@ -67,14 +97,14 @@ struct Link {
     ibv_send_wr* refused = nullptr;
 
     /// The far end of a link to this process itself, when rdma_cm made it.
-    QueuePair twin;
+    ChargedQueuePair twin;
     LinkId id;
     PeerId peer = 0;
     LinkTraits traits;
-    bool heard = false;     ///< The peer is known to have opened its end.
-    bool announced = false; ///< The protocol has, or is about to get, its `connected` event.
-    bool failed = false;    ///< Likewise for `link_failed`.
-    bool stopped = false;   ///< It has been put in the error state.
+    State state = State::opening;
+    bool stopped = false; ///< The queue pair has been put in the error state.
+    ProofTarget proof;
+    OwnMemory::Charge charge;
 };
 
 } // namespace ibring::verbs

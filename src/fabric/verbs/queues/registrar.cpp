@@ -1,5 +1,7 @@
 #include "fabric/verbs/queues/registrar.hpp"
 
+#include "fabric/verbs/queues/short_reads.hpp"
+
 #include <endian.h>
 
 #include <algorithm>
@@ -15,7 +17,16 @@ unsigned access_flags(Access access, const Adapter& adapter) {
     return flag(Access::local_write, IBV_ACCESS_LOCAL_WRITE) |
            flag(Access::remote_read, IBV_ACCESS_REMOTE_READ) |
            flag(Access::remote_write, IBV_ACCESS_REMOTE_WRITE) |
-           flag(Access::remote_atomic, adapter.capabilities.atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+           flag(Access::remote_atomic, adapter.capabilities.atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0) |
+           (adapter.relaxed_ordering && !allows(access, Access::ordered) ? IBV_ACCESS_RELAXED_ORDERING : 0);
+}
+
+/// An iWARP peer may widen its short reads. The added bytes are on pages that are pinned anyway.
+AddressRange extent(AddressRange range, const Adapter& adapter) {
+    constexpr std::size_t block = ShortReads::block_size;
+    return adapter.context->device->transport_type == IBV_TRANSPORT_IWARP
+               ? AddressRange{range.begin / block * block, align_up(range.end, block)}
+               : range;
 }
 
 /// A registration can meet a dead device before the service thread has read the event.
@@ -42,8 +53,9 @@ int VerbsRegistrar::register_memory(std::byte* base, std::size_t length, Access 
         if (served == 0 || adapter.dead) {
             continue;
         }
+        const AddressRange range = extent(AddressRange::of(base, length), adapter);
         // Not the macro, which picks another entry point for flags that are not constant.
-        Region region((ibv_reg_mr)(adapter.domain.get(), base, length,
+        Region region((ibv_reg_mr)(adapter.domain.get(), reinterpret_cast<void*>(range.begin), range.size(),
                                    static_cast<int>(access_flags(access, adapter))));
         if (!region) {
             const int error = errno;

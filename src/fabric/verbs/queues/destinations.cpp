@@ -1,0 +1,47 @@
+#include "fabric/verbs/queues/destinations.hpp"
+
+namespace ibring::verbs {
+
+const Destination* Destinations::find(PeerId peer, Bytes address, Route route, std::uint32_t length) {
+    const auto found = by_key_.find({peer, route.remote});
+    if (found == by_key_.end()) [[unlikely]] {
+        return add(peer, address, route, length);
+    }
+    const Destination& destination = found->second->second;
+    if (length > destination.longest) {
+        return nullptr;
+    }
+    by_age_.splice(by_age_.begin(), by_age_, found->second);
+    return &destination;
+}
+
+const Destination* Destinations::add(PeerId peer, Bytes address, Route route, std::uint32_t length) {
+    const std::optional<Address> theirs = decode_address(address);
+    if (!theirs || length > theirs->datagram_size()) {
+        return nullptr;
+    }
+    const std::vector<Path> paths = find_paths(own_, *theirs, route);
+    AddressHandle handle = paths.empty() ? nullptr : resolve(paths.front());
+    if (!handle) {
+        return nullptr;
+    }
+    if (by_age_.size() == capacity) {
+        by_key_.erase(by_age_.back().first);
+        by_age_.pop_back();
+    }
+    const Key key{peer, route.remote};
+    by_age_.emplace_front(key, Destination{std::move(handle), theirs->ports[route.remote].datagram_queue_pair,
+                                           theirs->queue_key, theirs->datagram_size()});
+    by_key_.emplace(key, by_age_.begin());
+    return &by_age_.front().second;
+}
+
+AddressHandle Destinations::resolve(const Path& path) {
+    try {
+        return port_.make_address_handle(path, lookups_);
+    } catch (const Error&) {
+        return nullptr; // The protocol then asks for a link, whose handshake reports the cause.
+    }
+}
+
+} // namespace ibring::verbs
