@@ -43,7 +43,7 @@ EventsTaken* events_taken_for(const ibv_async_event& event) {
 
 extern "C" {
 
-ibv_device** ibv_get_device_list(int* count) {
+ibv_device** ibv_get_device_list(int* num_devices) {
     static auto devices = make_devices();
     auto** list = new ibv_device* [devices.size() + 1] {};
     int found = 0;
@@ -52,8 +52,8 @@ ibv_device** ibv_get_device_list(int* count) {
             list[found++] = &device;
         }
     }
-    if (count != nullptr) {
-        *count = found;
+    if (num_devices != nullptr) {
+        *num_devices = found;
     }
     return list;
 }
