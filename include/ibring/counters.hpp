@@ -1,5 +1,5 @@
 // What a rank counts. Each entry is a word of the btl_ibring_stats line and the MPI_T variable
-// btl_ibring_NAME. Counters change only inside calls to the transport, never on a private thread.
+// btl_ibring_NAME. Only the thread that is inside the engine changes them.
 #pragma once
 
 #include <array>
@@ -15,7 +15,8 @@ namespace ibring {
     X(ring_receives, count, "Messages taken from a ring")                                                    \
     X(queue_receives, count, "Messages taken from a receive queue")                                          \
     X(waited_sends, count, "Messages that waited for a connection, credits or a buffer")                     \
-    X(held_sends, count, "Messages of a stream that were held back to leave in one write")                   \
+    X(datagram_sends, count, "Those of queue_sends that went as datagrams")                                  \
+    X(datagrams_resent, count, "Datagrams sent again because no acknowledgement came")                       \
     X(credit_updates, count, "Credit updates that had no message to ride on")                                \
     X(rings_granted, count, "Rings given to peers")                                                          \
     X(rings_recalled, count, "Rings asked back from quiet peers")                                            \
@@ -24,7 +25,9 @@ namespace ibring {
     X(atomics, count, "Atomic operations given to the device")                                               \
     X(message_atomics, count, "Atomic operations sent to the target's CPU")                                  \
     X(pipeline_chunks, count, "Chunks that this rank pinned for one transfer and then released")             \
-    X(copied_chunks, count, "Chunks copied because they could not be pinned")                                \
+    X(pushes, count, "Large messages whose start was copied to the peer unasked")                            \
+    X(copied_chunks, count, "Chunks that their owner copied through records")                                \
+    X(staged_chunks, count, "Chunks that this rank read or wrote through a staging buffer")                  \
     X(rail0_bytes, count, "Bytes that this rank's gets and puts moved on rail 0")                            \
     X(rail1_bytes, count, "Bytes that this rank's gets and puts moved on rail 1")                            \
     X(rail2_bytes, count, "Bytes that this rank's gets and puts moved on rail 2")                            \
@@ -32,11 +35,17 @@ namespace ibring {
     X(work_requests, count, "Requests posted to send queues, each with one doorbell")                        \
     X(completions, count, "Completions polled, of sends and of receives")                                    \
     X(connections, count, "Links opened")                                                                    \
+    X(links, level, "Links that are open")                                                                   \
+    X(links_peak, peak, "Most links ever open at once")                                                      \
+    X(links_closed, count, "Links closed to make room for others")                                           \
+    X(sessions, level, "Peers that have talked lately, or have a link")                                      \
     X(link_failures, count, "Links lost")                                                                    \
     X(replayed_records, count, "Records sent again after a link was lost")                                   \
     X(replayed_chunks, count, "Chunks moved again after a link was lost")                                    \
     X(duplicate_records, count, "Replayed records that had already arrived")                                 \
     X(peer_failures, count, "Peers given up")                                                                \
+    X(thread_takeovers, count, "Times that the progress thread took over from the program")                  \
+    X(thread_requests, count, "Those of work_requests that the progress thread posted")                      \
     X(registrations, count, "Memory registrations")                                                          \
     X(deregistrations, count, "Memory deregistrations")                                                      \
     X(cache_hits, count, "Buffers found in the registration cache")                                          \

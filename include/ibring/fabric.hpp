@@ -17,7 +17,7 @@
 namespace ibring {
 
 /// Two ranks talk only if this is equal. It covers cards, handshakes, records and handles.
-inline constexpr std::uint16_t wire_version = 1;
+inline constexpr std::uint16_t wire_version = 2;
 
 /// A process: its job in the upper half, its rank in that job in the lower.
 using PeerId = std::uint64_t;
@@ -207,6 +207,16 @@ concept Fabric = requires(F fabric, typename F::Link& link, const typename F::Ta
     fabric.read(link, buffer, address, target, work);
     fabric.atomic(link, buffer, address, target, operands, work); // The old value lands in `buffer`.
     { fabric.poll(rail, completions) } -> std::same_as<std::size_t>;
+
+    // Datagrams, if Capabilities has them. Their completions name link 0, and a send's comes in order. A send
+    // returns false if it has posted nothing.
+    fabric.post_datagram_receives(rail, receives);
+    { fabric.send_datagram(peer, bytes, route, buffer, work) } -> std::same_as<bool>;
+
+    // After `arm`, the descriptor becomes readable at the next completion or event. The caller polls once
+    // more before it sleeps.
+    { fabric.wake_descriptor() } -> std::same_as<int>;
+    fabric.arm();
 };
 
 } // namespace ibring

@@ -62,24 +62,25 @@ struct Settings {
     std::size_t peer_timeout = 30; ///< Seconds without any link before a peer is given up.
     std::size_t max_links = 0;     ///< 0 derives it from the devices' queue pairs and the ranks on the host.
     Quirks quirks;
+    std::size_t link_threshold = 16; ///< Datagrams that earn a link.
+    bool progress_thread = true;
 
     // Queues
     std::size_t send_depth = 128;
-    std::size_t signal_interval = 32;
+    std::size_t signal_interval = 64;
     std::size_t cq_size = 8191;
     std::size_t receive_window = 16; ///< Messages that one link may have in the receive queue.
     std::size_t receive_buffers_min = 16;
-    std::size_t receive_buffers_max = 128;
+    std::size_t receive_buffers_max = 896; ///< Leaves room for sends in a completion queue of 1,024.
     std::size_t send_buffers_min = 4;
     std::size_t send_buffers_max = 64;
 
     // Small and medium messages
-    std::size_t eager_limit = 8 * kib + 64; ///< Open MPI's header included.
+    std::size_t eager_limit = 28 * kib; ///< Open MPI's header included.
     std::size_t ring_size = 64 * kib;
-    std::size_t max_rings = 16;
-    std::size_t ring_threshold = 16;    ///< Messages that earn a ring.
-    std::size_t coalesce_after = 0;     ///< 0 holds no message back.
-    std::size_t burst_limit = 16 * kib; ///< Contiguous messages up to this size are copied.
+    std::size_t max_rings = 32;
+    std::size_t ring_threshold = 16;     ///< Messages that earn a ring.
+    std::size_t burst_limit = 512 * kib; ///< Buffers up to this size may be copied instead of registered.
 
     // Large messages
     RendezvousMode rendezvous = RendezvousMode::read;

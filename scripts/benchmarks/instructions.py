@@ -16,6 +16,8 @@ OWN_OBJECT = "ibring-bench"
 UNDER_CALLGRIND = """set -e
 dump=$(mktemp)
 trap 'rm -f "$dump"' EXIT
+# The pause before each wait would also hand the engine to the progress thread, and count the way back.
+export OMPI_MCA_btl_ibring_progress_thread=${OMPI_MCA_btl_ibring_progress_thread:-0}
 valgrind -q --vgdb=no --tool=callgrind --instr-atstart=no --collect-atstart=no --combine-dumps=yes \
     --callgrind-out-file="$dump" "$@"
 cat "$dump"

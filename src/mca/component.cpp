@@ -100,7 +100,10 @@ void wrap_module(Instance& self, Module& module) {
 Module& start_module(Instance& self) {
     Module& module = *self.selection->module;
     wrap_module(self, module);
-    const std::vector<std::byte> card = module.card();
+    const std::vector<std::byte> card = [&] {
+        const auto lock = module.lock();
+        return module.engine().card();
+    }();
     publish({Announcement::Kind::card,
              self.job.reporter.host,
              {reinterpret_cast<const char*>(card.data()), card.size()},

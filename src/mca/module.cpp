@@ -2,14 +2,18 @@
 
 #include "btl_interface.hpp"
 #include "mca/descriptors.hpp"
+#include "mca/messages.hpp"
 #include "mca/modex.hpp"
 #include "mca/rdma/entries.hpp"
 #include "mca/series.hpp"
 
 #include <fmt/format.h>
+#define OMPI_SKIP_MPICXX 1
+#include <mpi.h>
 
 #include <cstdlib>
 #include <limits>
+#include <random>
 #include <thread>
 
 namespace ibring::mca {
@@ -52,12 +56,28 @@ Error out_of_reach(const std::string& peer, const std::string& its_trouble, cons
     return {"", cause, "run ibring-info on the two hosts, and repair what it finds"};
 }
 
+std::uint64_t random_seed() {
+    std::random_device random;
+    return std::uint64_t{random()} << 32U | random();
+}
+
+/// MPI_Finalize waits for every rank of the job before it ends the BTLs, unless it is told not to. The end of
+/// a session does not.
+bool job_is_finalizing() {
+    int finalized = 0;
+    PMPI_Finalized(&finalized);
+    const bool* skips_fence = nullptr;
+    const int variable = mca_base_var_find("ompi", nullptr, nullptr, "async_mpi_finalize");
+    return finalized != 0 &&
+           mca_base_var_get_value(variable, &skips_fence, nullptr, nullptr) == OPAL_SUCCESS && !*skips_fence;
+}
+
 int register_error(Btl* btl, mca_btl_base_module_error_cb_fn_t callback) noexcept {
     Module::of(btl).error_callback = callback;
     return OPAL_SUCCESS;
 }
 
-/// A peer costs a few words, and may still send to us: it stays until the transport goes.
+/// A peer costs a few words, and may still send to us: it stays until the engine goes.
 int del_procs(Btl* /*btl*/, std::size_t /*count*/, opal_proc_t** /*processes*/,
               Endpoint** /*endpoints*/) noexcept {
     return OPAL_SUCCESS;
@@ -73,7 +93,18 @@ void dump(Btl* btl, Endpoint* /*endpoint*/, int /*verbose*/) noexcept {
 
 } // namespace
 
-Module::Module(const Job& this_job) : Btl{}, job(this_job), threaded_(this_job.threaded) {
+Module::Module(const Job& this_job, std::unique_ptr<AnyFabric> fabric, std::string_view fabric_setup)
+    : Btl{}, job(this_job), gate(job.threaded ? job.threaded : opal_uses_threads), fabric_(std::move(fabric)),
+      memory_(fabric_->registrar(), fabric_->capabilities().pins_pages, job),
+      engine_({.fabric = *fabric_,
+               .memory = memory_,
+               .host = *this,
+               .receiver = {deliver_message, this},
+               .settings = job.settings,
+               .counters = job.counters,
+               .log = job.log,
+               .self = job.self,
+               .seed = random_seed()}) {
     set_limits(*this, job.settings);
     // In place: an eager message that has to wait stays in the user's buffer, and is still copied only once.
     btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_SEND_INPLACE | MCA_BTL_FLAGS_RDMA |
@@ -87,9 +118,33 @@ Module::Module(const Job& this_job) : Btl{}, job(this_job), threaded_(this_job.t
     install_registration(*this);
     install_transfers(*this);
     install_atomics(*this);
+    install_messages(*this);
+    set_handle_size(engine_.handle_size());
+    // A put that goes inline needs no pinned source, so osc/rdma need not copy it to one.
+    btl_put_local_registration_threshold = fabric_->capabilities().max_inline;
+    setup =
+        fmt::format("{} cache={} pinned_limit={}", fabric_setup, to_string(memory_.mode()), memory_.limit());
+    failures.start_listening();
+    if (job.settings.progress_thread) {
+        thread_.emplace(engine_, gate, *fabric_, memory_, job.counters);
+    }
+}
+
+void Module::leave() {
+    thread_.reset();
+    const auto locked = lock();
+    error_callback = nullptr; // The PML is gone.
+    engine_.begin_leaving(job_is_finalizing());
+    while (!engine_.has_left()) {
+        if (pass() == 0) {
+            std::this_thread::yield();
+        }
+    }
 }
 
 void Module::set_handle_size(std::size_t size) {
+    // osc/rdma lays its lock words out behind handles, and a device refuses an atomic that is not aligned.
+    assert(size % sizeof(std::uint64_t) == 0);
     static_assert(sizeof(Handle) <= MCA_BTL_REG_HANDLE_MAX_SIZE);
     if (size + longest_ob1_header > btl_eager_limit) {
         throw Error(
@@ -98,16 +153,6 @@ void Module::set_handle_size(std::size_t size) {
             fmt::format("raise it to {}", size + longest_ob1_header));
     }
     btl_registration_handle_size = size;
-}
-
-void Module::refuse_tag(const Peer& from, std::uint8_t tag) {
-    const Error error(
-        "", fmt::format("{} sent a message with tag {}, which nothing here receives", describe(from.id), tag),
-        "give every rank the same Open MPI, and the same pml and osc parameters");
-    if (threaded_) {
-        mutex.unlock();
-    }
-    fail(error);
 }
 
 int Module::add_procs(Btl* btl, std::size_t count, opal_proc_t** processes, Endpoint** endpoints,
@@ -145,7 +190,7 @@ Endpoint* Module::reach(const opal_proc_t& process) {
     }
     try {
         const auto locked = lock();
-        Peer* peer = add_peer(id, announcement.card());
+        Peer* peer = engine_.add_peer(id, announcement.card());
         if (peer == nullptr && job.named) {
             warn_once(out_of_reach(describe(id), announcement.port_trouble, job.port_trouble));
         }

@@ -1,57 +1,50 @@
-// The BTL module: what is the same on every fabric. fabric_module.hpp adds the small messages' path.
+// The BTL module: Open MPI's function table, joined to an engine on some fabric.
 #pragma once
 
+#include "engine/progress_thread.hpp"
 #include "mca/job.hpp"
 #include "mca/peer_failures.hpp"
 #include "mca/pool.hpp"
 #include "mca/rdma/handles.hpp"
 #include "mca/requests.hpp"
 #include "mca/user_memory.hpp"
-#include "memory/pinned_memory.hpp"
-#include "protocol/threading.hpp"
+#include "mca/watched_memory.hpp"
 
 #include <atomic>
-#include <mutex>
 
 namespace ibring::mca {
 
-class Module : public Btl, public Host {
+class Module final : public Btl, public Host {
 public:
-    explicit Module(const Job& this_job);
+    /// `fabric_setup` is the fabric's words for the stats line. Throws Error.
+    Module(const Job& this_job, std::unique_ptr<AnyFabric> fabric, std::string_view fabric_setup);
     Module(const Module&) = delete;
     Module& operator=(const Module&) = delete;
 
     static Module& of(Btl* btl) { return static_cast<Module&>(*btl); }
 
-    // The transport's calls that can afford to be virtual. The caller holds `lock()`.
-    [[nodiscard]] virtual std::vector<std::byte> card() const = 0;
-    virtual Peer* add_peer(PeerId peer, Bytes card) = 0;
-    virtual Peer* find_peer(PeerId peer) = 0;
-    virtual void abandon(Peer& peer) = 0;
-    virtual Region* offer(void* base, std::size_t length, RegionUse use, const Peer* to) = 0;
-    virtual void withdraw(Region* region) = 0;
-    virtual void start(Peer& peer, Transfer& transfer) = 0;
-    virtual void start(Peer& peer, Atomic& atomic) = 0;
-    virtual PinnedMemory& memory() = 0;
+    /// Keeps other threads, the progress thread among them, out of the engine and out of the pools below.
+    Gate::Entered lock() { return Gate::Entered(gate); }
 
-    /// Delivers what has been sent and says goodbye. Only destruction may follow.
-    virtual void leave() = 0;
-
-    /// Holds the transport's lock if the job is threaded.
-    [[nodiscard]] std::unique_lock<std::mutex> lock() {
-        return threaded_ ? std::unique_lock(mutex) : std::unique_lock<std::mutex>();
+    // The caller holds `lock()` for these three.
+    Engine& engine() { return engine_; }
+    PinnedMemory& memory() { return memory_; }
+    [[gnu::always_inline]] std::size_t pass(const auto&... receiver) {
+        if (failures.has_news()) [[unlikely]] {
+            failures.act_on_news();
+        }
+        return engine_.progress(receiver...);
     }
 
-    /// Runs Open MPI's code from one of the transport's callbacks, without the lock.
+    /// Runs Open MPI's code from one of the engine's callbacks, without the lock.
     template <typename Call>
     void outside(Call call) {
-        if (threaded_) {
-            const MultiThreaded::Leave unlocked(mutex);
-            call();
-        } else {
-            call();
-        }
+        const Gate::Outside unlocked(gate);
+        call();
     }
+
+    /// Delivers what has been sent and says goodbye. Only destruction may follow.
+    void leave();
 
     /// Wraps every entry from Open MPI, which no exception may reach.
     template <typename Call>
@@ -66,12 +59,12 @@ public:
     /// Reports the error and ends the job. The caller does not hold the lock.
     [[noreturn]] void fail(const std::exception& exception) noexcept;
 
-    std::optional<std::vector<std::byte>> card_of(PeerId peer) final;
-    std::string describe(PeerId peer) final;
-    void peer_failed(Peer& peer, const Error& error) final { failures.found(peer, error); }
+    std::optional<std::vector<std::byte>> card_of(PeerId peer) override;
+    std::string describe(PeerId peer) override;
+    void peer_failed(Peer& peer, const Error& error) override { failures.found(peer, error); }
 
     const Job& job;
-    std::mutex mutex;
+    Gate gate;
     Pool<Descriptor> descriptors;
     Pool<TransferRequest> transfers;
     Pool<AtomicRequest> atomics;
@@ -84,20 +77,19 @@ public:
     /// The key=value words that the stats line has besides the counters.
     std::string setup;
 
-protected:
+private:
     /// Throws Error if Open MPI's messages would have no room for a handle.
     void set_handle_size(std::size_t size);
-    /// Ends the job over a message that nothing in this process receives. The caller holds the lock.
-    [[noreturn]] void refuse_tag(const Peer& from, std::uint8_t tag);
-
-private:
     Endpoint* reach(const opal_proc_t& process);
     static int add_procs(Btl* btl, std::size_t count, opal_proc_t** processes, Endpoint** endpoints,
                          opal_bitmap_t* reachable) noexcept;
 
-    const bool threaded_;
     UserMemory user_memory_{*this};
     std::atomic_flag incompatible_peer_reported_;
+    std::unique_ptr<AnyFabric> fabric_;
+    WatchedMemory memory_;
+    Engine engine_;
+    std::optional<ProgressThread> thread_;
 };
 
 /// Ends the job when no module can do so. The error has been reported.

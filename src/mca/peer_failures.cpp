@@ -34,9 +34,9 @@ void PeerFailures::act_on_news() {
         has_news_ = false;
     }
     for (const PeerId id : deaths) {
-        if (Peer* peer = module_.find_peer(id); peer != nullptr && !is_dead(*peer)) {
+        if (Peer* peer = module_.engine().find_peer(id); peer != nullptr && !is_dead(*peer)) {
             declare_dead(id);
-            module_.abandon(*peer);
+            module_.engine().abandon(*peer);
         }
     }
 }

@@ -4,6 +4,7 @@
 #include "config/device_table.hpp"
 #include "fabric/ucx/load_environment.hpp"
 #include "fabric/verbs/fabric.hpp"
+#include "mca/ucx_fabric.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -53,7 +54,11 @@ Selection select_verbs(Job& job, verbs::Discovery discovery) {
     }
     job.port_trouble = discovery.trouble();
     apply_device_table(job, table, discovery.device(discovery.rails.front()).identity());
-    return {.fabric = FabricChoice::verbs, .module = make_verbs_module(job, std::move(fabric), discovery)};
+    const std::string setup = fmt::format("fabric=verbs device={} connector={}",
+                                          fmt::join(discovery.rail_names(), ","), discovery.connector_name());
+    auto adapter = std::make_unique<FabricAdapter<verbs::VerbsFabric>>(std::move(fabric));
+    return {.fabric = FabricChoice::verbs,
+            .module = std::make_unique<Module>(job, std::move(adapter), setup)};
 }
 
 /// The folder of the plugin's file, which a package may have linked to from elsewhere.
@@ -77,12 +82,14 @@ Selection select_ucx(Job& job) {
                     "install UCX, and an ibring that was built with it");
     }
     const auto make =
-        reinterpret_cast<decltype(&ibring_make_ucx_module)>(dlsym(library, "ibring_make_ucx_module"));
+        reinterpret_cast<decltype(&ibring_make_ucx_fabric)>(dlsym(library, "ibring_make_ucx_fabric"));
     if (make == nullptr) {
         throw Error("", "ibring_ucx.so does not belong to this mca_btl_ibring.so", "install ibring again");
     }
     apply_device_table(job, load_device_table(job), DeviceIdentity::ucx());
-    return {.fabric = FabricChoice::ucx, .module = std::unique_ptr<Module>(make(job))};
+    std::unique_ptr<AnyFabric> fabric(make(job.settings, job.log, job.self));
+    return {.fabric = FabricChoice::ucx,
+            .module = std::make_unique<Module>(job, std::move(fabric), "fabric=ucx")};
 }
 
 Selection fall_back_to_ucx(Job& job, const verbs::Problem& problem) {

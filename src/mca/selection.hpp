@@ -6,10 +6,6 @@
 
 #include <memory>
 
-namespace ibring::verbs {
-class VerbsFabric;
-}
-
 namespace ibring::mca {
 
 struct Selection {
@@ -21,11 +17,4 @@ struct Selection {
 /// ibring. Throws Error.
 std::optional<Selection> select_fabric(Job& job);
 
-std::unique_ptr<Module> make_verbs_module(const Job& job, std::unique_ptr<verbs::VerbsFabric> fabric,
-                                          const verbs::Discovery& discovery);
-
 } // namespace ibring::mca
-
-/// The one symbol of ibring_ucx.so. The caller owns the result. Throws Error.
-extern "C" [[gnu::visibility("default")]] ibring::mca::Module*
-ibring_make_ucx_module(const ibring::mca::Job& job);

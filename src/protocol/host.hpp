@@ -1,11 +1,14 @@
 // The boundary between the protocol and its host: Open MPI, or a test.
 //
-// The transport calls `Receiver::deliver`, `Operation::done` and `Host::peer_failed` only from `progress`.
+// The engine calls its host only from the host's own calls, never from the progress thread, and calls
+// `Receiver::deliver`, `Operation::done` and `Host::peer_failed` only from `progress`.
 // They may call back into it, `progress` included, and other threads may enter it while they run.
 #pragma once
 
 #include "ibring/error.hpp"
 #include "ibring/fabric.hpp"
+
+#include <boost/intrusive/slist.hpp>
 
 #include <array>
 #include <cstdint>
@@ -15,44 +18,59 @@
 
 namespace ibring {
 
-/// Another process, or this one. It lives as long as the transport. A peer that never talks is only this.
+class Session;
+struct Dormant;
+
+/// Another process, or this one. It lives as long as the engine, which alone uses the two pointers.
 struct Peer {
     PeerId id = 0;
-    void* session = nullptr; ///< The transport's own.
+    Session* session = nullptr; ///< While the peer talks.
+    Dormant* dormant = nullptr; ///< What is left of its session when it has stopped.
 };
 
 enum class Status : std::uint8_t {
     ok,
     peer_failed, ///< `Host::peer_failed` has been called, or the peer has left.
     refused,     ///< The range is not one that the peer offered. `Log::warn` has the details.
-    unknown,     ///< An atomic whose link failed: it may or may not have happened.
+    unknown,     ///< A device's atomic whose only link failed: it may or may not have happened.
 };
 
 /// Owned by the host, and left alone from the call that takes it until `done`.
 struct Operation {
     void (*done)(Operation&, Status) = nullptr;
-    Operation* next = nullptr;  ///< The transport's own.
-    Status status = Status::ok; ///< The transport's own.
+    boost::intrusive::slist_member_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>> hook;
+    Status status = Status::ok; ///< The engine's own, like the hook.
 };
 
+/// First in, first out.
+using OperationQueue = boost::intrusive::slist<
+    Operation, boost::intrusive::member_hook<Operation, decltype(Operation::hook), &Operation::hook>,
+    boost::intrusive::cache_last<true>, boost::intrusive::constant_time_size<false>>;
+
+/// Queues an operation for its `done`.
+inline void finish(OperationQueue& finished, Operation& operation, Status status) {
+    operation.status = status;
+    finished.push_back(operation);
+}
+
 /// Arrives as one run of bytes, the parts joined: at most `Settings::eager_limit` of them.
-/// A second part is borrowed from a send that is not complete until `done`, so `progress` will be called.
 struct Message : Operation {
     std::uint8_t tag = 0;
     std::array<Bytes, 2> parts;
 };
 
-/// The part of a Region that travels to peers: its first `Transport::handle_size()` bytes.
+/// The part of a Region that travels to peers: its first `Engine::handle_size()` bytes.
 struct Handle {
     std::uint64_t offer; ///< Names the region at its owner.
     std::uint64_t base;  ///< Its first address there.
     std::uint64_t length;
     std::uint64_t pinned_length; ///< How much of it, from `base`, the key reaches.
+    std::uint64_t pushed_length; ///< How much of it, from `base`, its owner sends unasked.
     RemoteKey key;
 };
 
 enum class RegionUse : std::uint8_t {
-    source,     ///< A peer will read it. Pinned chunk by chunk, unless the cache holds it.
+    source,     ///< A peer will read it, and its bytes are final. Cached, copied, or pinned by chunks.
     put_target, ///< A peer will write it. Pinned at once if possible.
     window,     ///< Any peer may read, write or update it. Pinned at once if possible.
 };
@@ -84,13 +102,17 @@ struct Atomic : Operation {
 struct Receiver {
     void (*deliver)(void* context, Peer& from, std::uint8_t tag, Bytes payload) = nullptr;
     void* context = nullptr;
+
+    void operator()(Peer& from, std::uint8_t tag, Bytes payload) const {
+        deliver(context, from, tag, payload);
+    }
 };
 
 class Host {
 public:
     virtual ~Host() = default;
 
-    /// What the peer's `Transport::card()` returned. Must not call into the transport.
+    /// What the peer's `Engine::card()` returned. Must not call into the transport.
     virtual std::optional<std::vector<std::byte>> card_of(PeerId peer) = 0;
     /// For messages: "rank 3 on node17". Must not call into the transport.
     virtual std::string describe(PeerId peer) = 0;

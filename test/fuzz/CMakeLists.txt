@@ -29,11 +29,9 @@ if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang" OR NOT IBRING_SANITIZE STREQUAL "a
 endif()
 
 # Coverage of the simulator itself would only distract the fuzzer.
-foreach(library ibring_common ibring_config ibring_fuzz ibring_protocol ibring_verbs_logic)
+foreach(library ibring_common ibring_config ibring_fuzz ibring_engine ibring_verbs_logic)
   target_compile_options(${library} PRIVATE -fsanitize=fuzzer-no-link)
 endforeach()
-set_source_files_properties(../sim/cluster/transport.cpp TARGET_DIRECTORY ibring_sim
-  PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
 
 foreach(name ${targets})
   add_executable(fuzz-${name} entry.cpp)

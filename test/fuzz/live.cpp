@@ -44,7 +44,7 @@ public:
                 const auto part = slice(rank, 2 * static_cast<std::size_t>(use) + 1);
                 std::ranges::fill(part, open_byte);
                 const Handle& handle = handles.emplace_back(
-                    job[rank].transport().offer(part.data(), part.size(), use, nullptr)->handle);
+                    job[rank].engine().offer(part.data(), part.size(), use, nullptr)->handle);
                 learn(handle.offer, handle.base, handle.key);
             }
         }
@@ -85,7 +85,7 @@ public:
     }
 
     void check() {
-        job[0].transport().abandon(job[0].peer(1));
+        job[0].engine().abandon(job[0].peer(1));
         job.cluster.run_for(20us);
         require(std::ranges::all_of(outcomes_, [](const auto* outcome) { return outcome->has_value(); }),
                 "an operation never ended");
@@ -111,6 +111,8 @@ private:
         settings.eager_limit = 512;
         settings.ring_size = 2 * kib;
         settings.ring_threshold = 2;
+        settings.link_threshold = 0;
+        settings.burst_limit = small_page / 2;
         settings.chunk_size = small_page;
         settings.pipeline_depth = 2;
         settings.cache = CacheMode::off;
@@ -139,8 +141,9 @@ bool has_secret(Bytes bytes) {
 }
 
 void require_no_secret(const QueuePair& from, Bytes sent) {
-    const auto header = wire::take<wire::Header>(sent);
-    if (from.node.id == 0 && header && header->kind == wire::Kind::copy_data &&
+    const auto record = wire::take<wire::QueueHeader>(sent);
+    const wire::Header* header = record ? &record->header : nullptr;
+    if (from.node.id == 0 && header != nullptr && header->kind == wire::Kind::copy_data &&
         header->length <= sent.size()) {
         constexpr std::ptrdiff_t run = 4; // A name or an address may hold the byte by chance.
         require(std::ranges::search_n(sent.first(header->length), run, secret).empty(),
@@ -152,22 +155,24 @@ void play(Input& input, Stage& stage, Impostor& impostor) {
     const std::uint8_t step = input.byte();
     const std::uint8_t detail = input.byte();
     const std::vector<std::byte> bytes = stage.resolve(input.take(input.byte()));
-    wire::Header header = impostor.header(static_cast<wire::Kind>(detail), bytes.size());
-    header.sequence += step / 8 % 4;
-    header.ack = header.credits = step / 32 * 2;
+    wire::QueueHeader header = impostor.header(static_cast<wire::Kind>(detail % 128), bytes.size());
+    const bool by_datagram = detail >= 128;
+    const std::uint32_t claimed = step / 32 * 2;
+    header.header.sequence += step / 8 % 4;
+    header.header.released = header.header.credits = header.received = header.control = claimed;
     switch (step % 8) {
     case 0:
-        return impostor.send(header, bytes);
+        return by_datagram ? impostor.send_datagram(header, bytes) : impostor.send(header, bytes);
     case 1:
-        return impostor.append_to_ring(header, bytes);
+        return impostor.append_to_ring(header.header, bytes);
     case 2:
-        return impostor.send_bytes(bytes);
+        return by_datagram ? impostor.send_datagram_bytes(bytes) : impostor.send_bytes(bytes);
     case 3:
         return impostor.scribble_on_ring(bytes);
     case 4:
         return impostor.scribble_on_mailbox(bytes);
     case 5:
-        return impostor.report({detail, header.credits, bytes.size() % 2});
+        return impostor.report({detail, detail, claimed, claimed, bytes.size() % 2});
     case 6:
         stage.job.send(0, 1, detail);
         return;
@@ -181,7 +186,7 @@ void play(Input& input, Stage& stage, Impostor& impostor) {
 void card(Bytes input) {
     Job job(1);
     try {
-        if (job[0].transport().add_peer(1, input) != nullptr) {
+        if (job[0].engine().add_peer(1, input) != nullptr) {
             require(same_bytes(input.first(6), Bytes(job.cluster.card_of(0)).first(6)),
                     "a card of another version was accepted");
         }
@@ -197,8 +202,7 @@ void handle(Bytes bytes) {
     for (int steps = 0; steps < 8 && !input.empty(); ++steps) {
         const std::uint8_t choice = input.byte();
         Handle forged{};
-        const std::vector<std::byte> content =
-            stage.resolve(input.take(stage.job[0].transport().handle_size()));
+        const std::vector<std::byte> content = stage.resolve(input.take(stage.job[0].engine().handle_size()));
         std::ranges::copy(content, reinterpret_cast<std::byte*>(&forged));
         // A key reaches its whole registration, so only the real ones of the three regions are on offer.
         if (std::ranges::none_of(stage.handles, [&](const Handle& real) { return real.key == forged.key; })) {
@@ -211,18 +215,18 @@ void handle(Bytes bytes) {
     stage.check();
 }
 
-/// Steps of three bytes (what, a detail, a length) and that many more: records by queue or ring, sealed or
-/// raw; reports; and operations of the victim's own, for later records to answer.
+/// Steps of three bytes (what, a detail, a length) and that many more: records by queue, datagram or ring,
+/// sealed or raw; reports; and operations of the victim's own, for later records to answer.
 void records(Bytes bytes) {
     Input input(bytes);
     const std::uint8_t choices = input.byte();
     Stage stage(choices);
     Job& job = stage.job;
     if ((choices & 8) != 0) {
-        job.stream(1, 0, 2);
-        job.stream(0, 1, (choices & 16) != 0 ? 2 : 0);
+        job.warm_up(1, 0, true);
+        job.warm_up(0, 1, (choices & 16) != 0);
         job.cluster.run_for(50us);
-        const Mailbox& mailbox = job[1].session(0)->link->mailbox;
+        const Mailbox& mailbox = job[1].session(0)->carrier()->mailbox();
         stage.learn(0, mailbox.address(), mailbox.key());
     }
     job[0].on_message = [&](Peer&, std::uint8_t, Bytes payload) {

@@ -65,7 +65,7 @@ def holds(condition: str, reports: list[Report]) -> bool:
         return true_of(reports)
     if scope == "some":
         return any(true_of([report]) for report in reports)
-    chosen = [report for report in reports if scope in ("each", f"rank{report['rank']}")]
+    chosen = [report for report in reports if scope == "each" or scope == f"rank{report['rank']}"]
     return bool(chosen) and all(true_of([report]) for report in chosen)
 
 

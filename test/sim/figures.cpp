@@ -48,7 +48,7 @@ SparseJob measure_sparse_job(std::size_t ranks, std::size_t neighbours) {
         job[0].peer(silent);
     }
     const std::size_t heap = heap_in_use() - heap_before;
-    for (const std::size_t length : {std::size_t{8}, kib, Settings{}.eager_limit}) {
+    for (const std::size_t length : {std::size_t{8}, kib, 8 * kib}) {
         exchange_with_rank_0(job, 2 * Settings{}.ring_threshold, length);
     }
     return {job[0].node.registry.peak(),
@@ -58,15 +58,8 @@ SparseJob measure_sparse_job(std::size_t ranks, std::size_t neighbours) {
 DenseJob measure_dense_job(std::size_t peers) {
     Job job(1);
     add_small_ranks(job, peers);
-    exchange_with_rank_0(job, 2, kib);
-    // The same number of rings in every job, so that only the number of peers differs.
-    for (PeerId busy = 1; busy <= std::min<std::size_t>(peers, 8); ++busy) {
-        for (std::size_t sent = 0; sent < 2 * Settings{}.ring_threshold; ++sent) {
-            job.send(busy, 0);
-        }
-    }
-    job.deliver_all();
-    job.cluster.run_for(100us);
+    exchange_with_rank_0(job, 2, 512);
+    job.cluster.run_for(100ms);
 
     constexpr std::size_t passes = 20'000;
     Process& process = job[0];
@@ -81,6 +74,60 @@ DenseJob measure_dense_job(std::size_t peers) {
             static_cast<double>(elapsed.count()) / passes};
 }
 
+Crowd measure_crowd(std::size_t peers, std::size_t at_once) {
+    Job job(1);
+    Time busy{};
+    job[0].busy_time = &busy;
+    for (PeerId first = 1; first <= peers; first += at_once) {
+        add_small_ranks(job, at_once);
+        const auto start = std::chrono::steady_clock::now();
+        for (PeerId peer = first; peer < first + at_once; ++peer) {
+            job.send(0, peer);
+        }
+        busy += std::chrono::steady_clock::now() - start;
+        for (PeerId peer = first; peer < first + at_once; ++peer) {
+            job.send(peer, 0);
+        }
+        job.deliver_all(5s);
+        job.cluster.run_for(100ms);
+        for (PeerId peer = first; peer < first + at_once; ++peer) {
+            job[peer].kill();
+        }
+    }
+    job.cluster.run_for(5s);
+    require(job[0].counters.sessions == 0, "{} sessions are left", job[0].counters.sessions);
+    const std::size_t pinned_peak = job[0].node.registry.peak();
+    const std::size_t queue_pairs = job[0].counters.links_peak + job[0].node.rails.size();
+
+    // Its heap is what its end gives back, less its pinned memory, which the simulator takes from the heap
+    // too.
+    const std::size_t heap_before = heap_in_use() - job[0].node.registry.pinned();
+    job[0].kill();
+    job.cluster.run_for(1ms);
+    const auto count = static_cast<double>(peers);
+    return {queue_pairs, pinned_peak, static_cast<double>(heap_before - heap_in_use()) / count,
+            static_cast<double>(busy.count()) / (2 * count)};
+}
+
+Gather measure_gather(std::size_t senders, std::size_t length) {
+    Job job(1);
+    add_small_ranks(job, senders);
+    const Registry& root = job[0].node.registry;
+    Gather gather{.pinned_before = root.pinned()};
+    for (PeerId sender = 1; sender <= senders; ++sender) {
+        job.send(sender, 0, length);
+    }
+    job.deliver_all(5s);
+    job.cluster.run_for(8s);
+    for (PeerId sender = 1; sender <= senders; ++sender) {
+        gather.most_stalls =
+            std::max(gather.most_stalls, job[sender].counters.datagrams_resent + job[sender].node.stalls);
+    }
+    gather.pinned_peak = root.peak();
+    gather.pinned_after = root.pinned();
+    return gather;
+}
+
 Overlap measure_overlap(std::size_t length, std::size_t pipeline_depth) {
     ProcessSpec spec;
     spec.settings.pipeline_depth = pipeline_depth;
@@ -91,23 +138,24 @@ Overlap measure_overlap(std::size_t length, std::size_t pipeline_depth) {
     Job job(2, spec, model);
     const auto source = job.buffer(length, std::byte{1});
     const auto sink = job.buffer(length, std::byte{0});
-    job.stream(0, 1, 32);
-    job.stream(1, 0, 32);
+    job.warm_up(0, 1, true);
+    job.warm_up(1, 0, true);
 
     const auto time_one_get = [&] {
         job.cluster.run_for(50ms);
         const Time start = job.cluster.network.clock.now();
-        Region* region = job[1].transport().offer(source.data(), length, RegionUse::source, &job[1].peer(0));
+        Region* region = job[1].engine().offer(source.data(), length, RegionUse::source, &job[1].peer(0));
         job.stream(1, 0, 1);
         const Status status = job.wait(job.start(0, 1, Transfer::Direction::get, sink, region->handle));
         require(status == Status::ok && same_bytes(source, sink), "the measured transfer went wrong");
         const Time elapsed = job[0].node.now() - start;
         job.stream(0, 1, 1);
-        job[1].transport().withdraw(region);
+        job[1].engine().withdraw(region);
         return elapsed;
     };
     const Time fresh = time_one_get();
-    time_one_get(); // The cache takes a buffer when it sees it again.
+    time_one_get();
+    time_one_get(); // The cache takes a buffer at its third use.
     const std::uint64_t registrations = job[0].counters.registrations + job[1].counters.registrations;
     const Time reused = time_one_get();
     require(job[0].counters.registrations + job[1].counters.registrations == registrations,

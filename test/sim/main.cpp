@@ -18,13 +18,27 @@ void print_scale() {
     fmt::print("Simulated: one rank among 100000, with 26 neighbours, pins {:.2f} MiB "
                "and takes {:.1f} B of heap for each silent peer.\n\n",
                in_mib(sparse.pinned_peak), sparse.heap_per_silent_peer);
-    fmt::print("{:>15} {:>12} {:>28} {:>22}\n", "connected peers", "pinned MiB", "fabric calls an idle pass",
+    fmt::print("{:>15} {:>12} {:>28} {:>22}\n", "peers met", "pinned MiB", "fabric calls an idle pass",
                "real ns an idle pass");
     for (const std::size_t peers : {10, 4096, 10'000}) {
         const DenseJob dense = measure_dense_job(peers);
         fmt::print("{:>15} {:>12.2f} {:>28.2f} {:>22.0f}\n", peers, in_mib(dense.pinned_peak),
                    dense.fabric_calls_per_idle_pass, dense.nanoseconds_per_idle_pass);
     }
+    fmt::print("\nOne small message each way between rank 0 and every peer:\n");
+    fmt::print("{:>8} {:>8} {:>12} {:>12} {:>20} {:>18}\n", "peers", "at once", "queue pairs", "pinned MiB",
+               "heap B a quiet peer", "real ns a message");
+    for (const auto [peers, at_once] :
+         {std::array<std::size_t, 2>{1000, 1000}, {10'000, 10'000}, {100'000, 10'000}}) {
+        const Crowd crowd = measure_crowd(peers, at_once);
+        fmt::print("{:>8} {:>8} {:>12} {:>12.2f} {:>20.0f} {:>18.0f}\n", peers, at_once, crowd.queue_pairs,
+                   in_mib(crowd.pinned_peak), crowd.heap_per_quiet_peer, crowd.nanoseconds_per_message);
+    }
+    const Gather gather = measure_gather(4096, 8);
+    fmt::print("\nA gather of 8 B from 4096 ranks stalls a sender at most {} times. The root pins {:.2f} MiB "
+               "before, {:.2f} at most, and {:.2f} after.\n",
+               gather.most_stalls, in_mib(gather.pinned_before), in_mib(gather.pinned_peak),
+               in_mib(gather.pinned_after));
 }
 
 void print_overlap() {

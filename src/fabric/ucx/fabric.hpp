@@ -68,6 +68,12 @@ public:
     /// Always rejected: see Capabilities::atomics.
     void atomic(Link& link, Buffer buffer, std::uint64_t address, const Target& target,
                 AtomicOperands operands, Work work);
+    /// UCX has its own datagrams, below its endpoints: see Capabilities::datagrams.
+    static void post_datagram_receives(Rail /*rail*/, std::span<const Receive> /*receives*/) {}
+    static bool send_datagram(PeerId /*peer*/, Bytes /*address*/, Route /*route*/, Buffer /*buffer*/,
+                              Work /*work*/) {
+        return false;
+    }
     std::size_t poll(Rail rail, std::span<Completion> completions);
 
     [[nodiscard]] int wake_descriptor() const;

@@ -117,7 +117,7 @@ void Link::receive(const DataHeader& header, Bytes bytes) {
             context_.reports.arrive(id_, content);
         } else {
             std::atomic_thread_fence(std::memory_order_release);
-            std::ranges::copy(content, reinterpret_cast<std::byte*>(next.address));
+            std::copy(content.begin(), content.end(), reinterpret_cast<std::byte*>(next.address));
         }
     });
     if (order_.receipt_due()) {

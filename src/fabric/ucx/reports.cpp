@@ -43,7 +43,7 @@ void Reports::place(LinkId link, Bytes message) {
         complete({receive.id, link, 0, WorkStatus::rejected, "a message is longer than its receive buffer"});
         return;
     }
-    std::ranges::copy(message, receive.buffer.data);
+    std::copy(message.begin(), message.end(), receive.buffer.data);
     complete({receive.id, link, static_cast<std::uint32_t>(message.size()), WorkStatus::ok, nullptr});
 }
 

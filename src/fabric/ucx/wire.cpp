@@ -44,7 +44,7 @@ template <typename Head>
 void write_frame(Head head, Bytes body, std::byte* out) {
     head.body_size = static_cast<decltype(head.body_size)>(body.size());
     std::memcpy(out, &head, sizeof head);
-    std::byte* end = std::ranges::copy(body, out + sizeof head).out;
+    std::byte* end = std::copy(body.begin(), body.end(), out + sizeof head);
     const Checksum sum = checksum({out, end});
     std::memcpy(end, &sum, sizeof sum);
 }

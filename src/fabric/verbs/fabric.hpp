@@ -77,6 +77,13 @@ public:
         check(link, link.write(buffer, address, target.key, work));
     }
 
+    /// Each way of posting has a function to itself, and so saves no registers for the other.
+    [[gnu::always_inline]] void write_line(Link& link, std::byte* line, std::uint64_t address, Target target,
+                                           WorkId id) {
+        link.extended != nullptr ? write_line_extended(link, line, address, target.key, id)
+                                 : write_line_by_request(link, line, address, target.key, id);
+    }
+
     void read(Link& link, Buffer buffer, std::uint64_t address, const Target& target, Work work) {
         if (link.short_reads && ShortReads::is_short(buffer.length)) [[unlikely]] {
             read_wider(link, buffer, address, target.key, work);
@@ -131,6 +138,15 @@ private:
         if (error != 0) [[unlikely]] {
             refused(link, error);
         }
+    }
+    [[gnu::noinline]] void write_line_extended(Link& link, std::byte* line, std::uint64_t address,
+                                               std::uint32_t key, WorkId id) {
+        check(link, link.write_extended({line, 64}, address, key, {id, false}));
+    }
+    [[gnu::noinline]] void write_line_by_request(Link& link, std::byte* line, std::uint64_t address,
+                                                 std::uint32_t key, WorkId id) {
+        link.request.wr.rdma = {address, key};
+        check(link, link.post_as_it_is(IBV_WR_RDMA_WRITE, {line, 64}, id, IBV_SEND_INLINE));
     }
     [[gnu::cold]] void refused(Link& link, int error);
     [[gnu::cold]] void poll_failed(Rail rail);

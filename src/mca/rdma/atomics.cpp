@@ -39,7 +39,7 @@ int start_atomic(const RdmaCallback& callback, AtomicOperands operands, std::uin
         }
         AtomicRequest& request = module.atomics.take();
         request = {{{atomic_done}, operands, remote, remote_handle}, callback};
-        module.start(peer_of(callback.endpoint), request);
+        module.engine().start(peer_of(callback.endpoint), request);
         return OPAL_SUCCESS;
     });
 }

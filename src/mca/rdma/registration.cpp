@@ -11,7 +11,8 @@ Region* offer_window(Module& module, void* base, std::size_t length) {
     constexpr std::uintptr_t within_word = sizeof(std::uint64_t) - 1;
     const std::uintptr_t begin = reinterpret_cast<std::uintptr_t>(base) & ~within_word;
     const std::uintptr_t end = (reinterpret_cast<std::uintptr_t>(base) + length + within_word) & ~within_word;
-    Region* window = module.offer(reinterpret_cast<void*>(begin), end - begin, RegionUse::window, nullptr);
+    Region* window =
+        module.engine().offer(reinterpret_cast<void*>(begin), end - begin, RegionUse::window, nullptr);
     module.handles.add_window(window);
     return window;
 }
@@ -23,20 +24,19 @@ OpalHandle* register_memory(Btl* btl, Endpoint* endpoint, void* base, std::size_
     const auto offer = [&](RegionUse use) {
         return module.guarded([&] {
             const auto lock = module.lock();
-            return handle_of(use == RegionUse::window ? offer_window(module, base, length)
-                                                      : module.offer(base, length, use, &peer_of(endpoint)));
+            return handle_of(use == RegionUse::window
+                                 ? offer_window(module, base, length)
+                                 : module.engine().offer(base, length, use, &peer_of(endpoint)));
         });
     };
     if (endpoint == MCA_BTL_ENDPOINT_ANY) {
         return offer(RegionUse::window);
     }
     switch (flags & MCA_BTL_REG_FLAG_ACCESS_ANY) {
-    case MCA_BTL_REG_FLAG_REMOTE_READ: {
-        // Without a handle, ob1 copies the message or puts it, as btl_min_rdma_pipeline_size says.
-        const Settings& settings = module.job.settings;
-        const bool read = settings.rendezvous == RendezvousMode::read && length > settings.burst_limit;
-        return read ? offer(RegionUse::source) : nullptr;
-    }
+    case MCA_BTL_REG_FLAG_REMOTE_READ:
+        // Without a handle, ob1 copies the message or puts it, as btl_min_rdma_pipeline_size says. With one,
+        // it is ibring that copies, which the progress thread can do too.
+        return module.job.settings.rendezvous == RendezvousMode::read ? offer(RegionUse::source) : nullptr;
     case MCA_BTL_REG_FLAG_REMOTE_WRITE:
         return offer(RegionUse::put_target);
     case MCA_BTL_REG_FLAG_LOCAL_WRITE | MCA_BTL_REG_FLAG_REMOTE_WRITE:
@@ -52,7 +52,7 @@ int deregister_memory(Btl* btl, OpalHandle* handle) noexcept {
         module.guarded([&] {
             const auto lock = module.lock();
             module.handles.remove_window(region);
-            module.withdraw(region);
+            module.engine().withdraw(region);
         });
     }
     return OPAL_SUCCESS;

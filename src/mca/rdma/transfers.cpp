@@ -37,7 +37,7 @@ int transfer(Btl* btl, Endpoint* endpoint, void* local, std::uint64_t remote, Op
                     remote_handle,
                     module.handles.region_of(local_handle)},
                    {&module, endpoint, local, local_handle, function, context, data}};
-        module.start(peer_of(endpoint), request);
+        module.engine().start(peer_of(endpoint), request);
         return OPAL_SUCCESS;
     });
 }

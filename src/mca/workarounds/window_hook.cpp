@@ -131,7 +131,7 @@ private:
         const PeerId id = peer_id(process->proc_name);
         const bool known = [&] {
             const auto lock = module_.lock();
-            return module_.find_peer(id) != nullptr;
+            return module_.engine().find_peer(id) != nullptr;
         }();
         return known || module_.card_of(id).has_value();
     }

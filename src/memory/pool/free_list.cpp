@@ -7,6 +7,9 @@
 namespace ibring {
 namespace {
 
+/// A registration stalls its caller, so a list never grows by more at once.
+constexpr std::size_t largest_chunk = 512 * kib;
+
 std::size_t stride(const FreeList::Shape& shape) {
     return align_up(std::max<std::size_t>(shape.item_size, 1), FreeList::item_alignment);
 }
@@ -42,12 +45,14 @@ bool FreeList::grow() {
     }
     ++counters_.list_chunks_asked;
     const std::size_t items = std::clamp<std::size_t>(shape_.per_chunk, 1, shape_.maximum - owned_);
+    const std::size_t doubled = std::min({owned_, largest_chunk / stride(shape_), shape_.maximum - owned_});
     // With no item to wait for, a single one is worth a registration.
-    if (add_chunk(items) || (owned_ == 0 && items > 1 && add_chunk(1))) {
+    if ((doubled > items && add_chunk(doubled)) || add_chunk(items) ||
+        (owned_ == 0 && items > 1 && add_chunk(1))) {
         ++counters_.list_chunks_granted;
         return true;
     }
-    if (owned_ == 0 && ++failures_ >= patience) {
+    if (shape_.essential && owned_ == 0 && ++failures_ >= patience) {
         throw exhausted();
     }
     return false;
@@ -65,11 +70,39 @@ bool FreeList::add_chunk(std::size_t items) {
     const Registration& registration = chunk.pin.registration();
     poison(registration.base, bytes);
     for (std::size_t i = items; i-- > 0;) {
-        chunk.fragments[i] = {registration.base + i * stride(shape_), &registration, free_};
+        chunk.fragments[i] = {registration.base + i * stride(shape_), &registration, this, free_,
+                              static_cast<std::uint32_t>(owned_ + i)};
         free_ = &chunk.fragments[i];
     }
     owned_ += items;
     return true;
+}
+
+void FreeList::trim(std::size_t keep) {
+    while (!chunks_.empty()) {
+        const Chunk& newest = chunks_.back();
+        const std::size_t first = owned_ - newest.fragments.size();
+        if (first < std::max(keep, shape_.minimum)) {
+            return;
+        }
+        std::size_t idle = 0;
+        for (const Fragment* fragment = free_; fragment != nullptr; fragment = fragment->next_free) {
+            idle += fragment->ordinal >= first ? 1 : 0;
+        }
+        if (idle != newest.fragments.size()) {
+            return;
+        }
+        for (Fragment** place = &free_; *place != nullptr;) {
+            if ((*place)->ordinal >= first) {
+                *place = (*place)->next_free;
+            } else {
+                place = &(*place)->next_free;
+            }
+        }
+        unpoison(newest.pin.registration().base, newest.pin.registration().length);
+        chunks_.pop_back();
+        owned_ = first;
+    }
 }
 
 Error FreeList::exhausted() const {

@@ -43,8 +43,8 @@ without_ports(absent present=0 CORE)
 
 ibring_mpi_test(verbose BEDS model ucx RUN all_to_all two_way_flood=40 large_sizes=1048576
   SET verbose=3
-  SAYS ":0. rank 1 on [^ ]+ connected on" ":1. rank 0 on [^ ]+ get of 1048576 bytes"
-    "sent by ring: message seq=[0-9]+ ack=" "received by queue: message seq=0 ")
+  SAYS ":0. rank 1: connected on" ":1. rank 0: get of 1048576 bytes"
+    "sent by ring: message seq=[0-9]+ ack=" "received by (queue|datagram): message seq=0 ")
 
 ibring_mpi_test(ompi_info CORE BEDS ucx
   COMMAND env OMPI_MCA_mca_base_component_path=SYSTEM_DEFAULT:${CMAKE_LIBRARY_OUTPUT_DIRECTORY}

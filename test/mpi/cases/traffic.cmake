@@ -41,9 +41,7 @@ ibring_mpi_test(many_senders CORE BEDS ${one_host} RANKS 4
     "rank0 queue_receives > 0" "sum waited_sends > 0" "each link_failures == 0")
 
 ibring_mpi_test(paths CORE BEDS ${one_host}
-  RUN ring_ping_pong fresh_buffer reused_buffer coalesced_stream complete_sends_have_left
-    acknowledgements_are_not_held
-  SET coalesce_after=4)
+  RUN ring_ping_pong fresh_buffer reused_buffer)
 
 ibring_mpi_test(write_rendezvous BEDS ${one_host}
   RUN large_sizes datatypes remapped read_only two_way_flood=100

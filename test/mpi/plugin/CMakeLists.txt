@@ -8,8 +8,8 @@ ibring_mpi_test(tool_follows_mpi BEDS ucx PROGRAM ibring-lifecycle-test RUN --to
 
 ibring_mpi_program(ibring-plugin-test protocol_choice.cpp)
 set(choice PROGRAM ibring-plugin-test SET eager_limit=4k burst_limit=32k)
-ibring_mpi_test(burst_limit BEDS ucx ${choice} RUN burst_then_read)
-ibring_mpi_test(burst_limit_without_leave_pinned BEDS ucx ${choice} RUN burst_then_read MCA mpi_leave_pinned=0)
+ibring_mpi_test(burst_limit BEDS model ${choice} RUN copy_then_read)
+ibring_mpi_test(burst_limit_without_leave_pinned BEDS model ${choice} RUN copy_then_read MCA mpi_leave_pinned=0)
 ibring_mpi_test(burst_limit_when_writing BEDS ucx ${choice} rendezvous=write RUN burst_then_write)
 ibring_mpi_test(smallest_eager_limit BEDS ucx RUN small_sizes large_sizes=65536 datatypes SET eager_limit=256)
 

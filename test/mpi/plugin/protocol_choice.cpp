@@ -1,4 +1,4 @@
-// Which of ob1's protocols the module's limits and registrations lead to. Needs eager_limit=4k and
+// Which way the module's limits and registrations make a message go. Needs eager_limit=4k and
 // burst_limit=32k.
 #include "support/counters.hpp"
 #include "support/harness.hpp"
@@ -19,25 +19,23 @@ ibring::Counters cost_of_exchange(std::size_t size) {
     return since(before);
 }
 
-void expect_burst() {
-    const ibring::Counters cost = cost_of_exchange(burst_limit);
-    CHECK_THAT(cost.gets + cost.puts, ==, 0);
-    CHECK_THAT(cost.ring_sends + cost.queue_sends, >, burst_limit / (4 * kib));
-}
-
 } // namespace
 
-SCENARIO(burst_then_read) {
-    expect_burst();
+SCENARIO(copy_then_read) {
+    const ibring::Counters copied = cost_of_exchange(burst_limit);
+    CHECK_THAT(copied.copied_chunks, ==, 2); // One at each end of each message.
+    CHECK_THAT(copied.rail0_bytes + copied.pipeline_chunks, ==, 0);
     for (const std::size_t size : {burst_limit + 1, 4 * mib}) {
         const ibring::Counters cost = cost_of_exchange(size);
-        CHECK_THAT(cost.gets, ==, 1);
-        CHECK_THAT(cost.puts, ==, 0);
+        CHECK_THAT(cost.rail0_bytes, ==, size);
+        CHECK_THAT(cost.puts + cost.copied_chunks, ==, 0);
     }
 }
 
 SCENARIO(burst_then_write) {
-    expect_burst();
+    const ibring::Counters burst = cost_of_exchange(burst_limit);
+    CHECK_THAT(burst.gets + burst.puts, ==, 0);
+    CHECK_THAT(burst.ring_sends + burst.queue_sends, >, burst_limit / (4 * kib));
     const ibring::Counters cost = cost_of_exchange(burst_limit + 1);
     CHECK_THAT(cost.gets, ==, 0);
     CHECK_THAT(cost.puts, ==, 1);

@@ -3,22 +3,12 @@
 #include "support/pattern.hpp"
 
 #include <array>
-#include <filesystem>
 
 using namespace mpitest;
 
 namespace {
 
 using Port = std::array<char, MPI_MAX_PORT_NAME>;
-
-/// Starts this program again, to run one scenario.
-MPI_Comm spawn(std::string scenario, int children, MPI_Comm parents) {
-    std::array<char*, 2> arguments{scenario.data(), nullptr};
-    MPI_Comm family = MPI_COMM_NULL;
-    MPI_Comm_spawn(std::filesystem::read_symlink("/proc/self/exe").c_str(), arguments.data(), children,
-                   MPI_INFO_NULL, 0, parents, &family, MPI_ERRCODES_IGNORE);
-    return family;
-}
 
 MPI_Comm parent() {
     MPI_Comm family = MPI_COMM_NULL;

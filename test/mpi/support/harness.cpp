@@ -4,9 +4,11 @@
 
 #include <dlfcn.h>
 
+#include <array>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <map>
 #include <thread>
 
@@ -86,6 +88,14 @@ void progress_for_ms(std::size_t milliseconds) {
         int found = 0;
         MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_SELF, &found, MPI_STATUS_IGNORE);
     }
+}
+
+MPI_Comm spawn(std::string scenario, int children, MPI_Comm parents) {
+    std::array<char*, 2> arguments{scenario.data(), nullptr};
+    MPI_Comm family = MPI_COMM_NULL;
+    MPI_Comm_spawn(std::filesystem::read_symlink("/proc/self/exe").c_str(), arguments.data(), children,
+                   MPI_INFO_NULL, 0, parents, &family, MPI_ERRCODES_IGNORE);
+    return family;
 }
 
 Scenario::Scenario(const char* name, void (*body)()) noexcept {

@@ -40,6 +40,9 @@ void sleep_ms(std::size_t milliseconds);
 /// Waits inside MPI, so that the transport keeps working.
 void progress_for_ms(std::size_t milliseconds);
 
+/// Starts this program again, to run one scenario.
+MPI_Comm spawn(std::string scenario, int children, MPI_Comm parents);
+
 struct Scenario {
     Scenario(const char* name, void (*body)()) noexcept;
 };

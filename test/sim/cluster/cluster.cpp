@@ -4,7 +4,7 @@ namespace ibring::sim {
 
 Process& Cluster::add(const ProcessSpec& spec) {
     Process& process = *processes_.emplace_back(std::make_unique<Process>(*this, size(), spec));
-    cards_.push_back(process.transport().card());
+    cards_.push_back(process.engine().card());
     return process;
 }
 

@@ -21,16 +21,29 @@ Process& Job::add(const ProcessSpec& spec) {
     return process;
 }
 
-Awaited<Message>& Job::send(PeerId from, PeerId to, std::size_t length, Payload payload) {
+Awaited<Message>& Job::send(PeerId from, PeerId to, std::size_t length) {
     const std::uint64_t number = counts_[{from, to}].sent++;
     ++undelivered_;
     Awaited<Message>& message = messages_.emplace_back();
     message.tag = static_cast<std::uint8_t>(number);
-    message.parts[payload == Payload::borrowed ? 1 : 0] = noise(length, number);
-    if (cluster[from].transport().send(cluster[from].peer(to), message)) {
+    message.parts[1] = noise(length, number);
+    if (cluster[from].engine().send(cluster[from].peer(to), message)) {
         message.finish(Status::ok);
     }
     return message;
+}
+
+void Job::warm_up(PeerId from, PeerId to, bool ring) {
+    const auto is_warm = [&] {
+        const Session* session = cluster[from].session(to);
+        return session != nullptr && session->carrier() != nullptr && session->carrier()->peer_hello() &&
+               (!ring || session->carrier()->out_ring() != nullptr);
+    };
+    for (int sent = 0; !is_warm(); ++sent) {
+        require(sent < 1000, "rank {} never warms to rank {}", from, to);
+        stream(from, to, 1);
+        cluster.run_for(20us);
+    }
 }
 
 void Job::deliver_all(Time limit) {
@@ -57,7 +70,7 @@ Awaited<Transfer>& Job::start(PeerId from, PeerId to, Transfer::Direction direct
     transfer.remote = handle.base;
     transfer.length = local.size();
     transfer.handle = &handle;
-    cluster[from].transport().start(cluster[from].peer(to), transfer);
+    cluster[from].engine().start(cluster[from].peer(to), transfer);
     return transfer;
 }
 
@@ -66,7 +79,7 @@ Awaited<Atomic>& Job::start(PeerId from, PeerId to, AtomicOperands operands, con
     atomic.operands = operands;
     atomic.remote = handle.base;
     atomic.handle = &handle;
-    cluster[from].transport().start(cluster[from].peer(to), atomic);
+    cluster[from].engine().start(cluster[from].peer(to), atomic);
     return atomic;
 }
 

@@ -33,11 +33,9 @@ public:
     Process& add(const ProcessSpec& spec);
     Process& operator[](PeerId rank) { return cluster[rank]; }
 
-    /// Which of a Message's two parts has the bytes.
-    enum class Payload : std::uint8_t { copied, borrowed };
-
-    Awaited<Message>& send(PeerId from, PeerId to, std::size_t length = 8,
-                           Payload payload = Payload::borrowed);
+    Awaited<Message>& send(PeerId from, PeerId to, std::size_t length = 8);
+    /// Sends messages until the two have a link, and with `ring`, until they go by ring.
+    void warm_up(PeerId from, PeerId to, bool ring = false);
     /// Runs until every message has arrived.
     void deliver_all(Time limit = 1s);
     /// One message at a time.

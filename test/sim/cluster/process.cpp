@@ -15,11 +15,11 @@ constexpr int calls_after_longest_gap = 8;
 } // namespace
 
 Process::Stack::Stack(Process& process, const ProcessSpec& spec, std::unique_ptr<PageWatch> page_watch)
-    : watch(page_watch.get()), fabric(process.node, process.settings),
+    : watch(page_watch.get()), fabric(std::make_unique<SimFabric>(process.node, process.settings)),
       memory(fabric.registrar(), process.settings, process.counters, process.log_, spec.pin_limit,
              std::move(page_watch)),
-      transport({fabric, memory, process, Receiver{deliver, &process}, process.settings, process.counters,
-                 process.log_, process.id(), spec.first_sequence, process.node.network.random.next()}) {}
+      engine({fabric, memory, process, Receiver{deliver, &process}, process.settings, process.counters,
+              process.log_, process.id(), spec.first_sequence, process.node.network.random.next()}) {}
 
 Process::Process(Cluster& cluster, PeerId self, const ProcessSpec& spec)
     : node(cluster.network.add_node(self, spec.ports)), settings(spec.settings), cluster_(cluster),
@@ -28,7 +28,14 @@ Process::Process(Cluster& cluster, PeerId self, const ProcessSpec& spec)
         violation("rank {} gave up a peer that lives: {}", self, error.what());
     };
     node.registry.budget = spec.pin_limit;
-    stack_.emplace(*this, spec, settings.cache == CacheMode::off ? nullptr : std::make_unique<PageWatch>());
+    stack_ = std::make_unique<Stack>(
+        *this, spec, settings.cache == CacheMode::off ? nullptr : std::make_unique<PageWatch>());
+    if (settings.progress_thread) {
+        // Inside a pass, virtual time moves only in a callback, and the gate is open then.
+        stack_->helper.emplace(node, stack_->engine, [this] {
+            return !doomed_ && (in_pass_ || node.network.clock.now() < paused_until_);
+        });
+    }
     node.registry.may_fail = true;
     node.wake = [this] { wake(); };
     wake();
@@ -50,26 +57,36 @@ Log Process::make_log() {
 }
 
 Peer& Process::peer(PeerId other) {
-    Peer* found = transport().add_peer(other, *card_of(other));
+    Peer* found = engine().add_peer(other, cluster_.card_of(other));
     require(found != nullptr, "rank {} has no route to rank {}", id(), other);
     return *found;
 }
 
-Session<SimFabric>* Process::session(PeerId other) {
-    const Peer* found = transport().find_peer(other);
-    return found == nullptr ? nullptr : Core<SimFabric>::session_if_any(*found);
+Engine& Process::engine() {
+    if (stack_->helper) {
+        stack_->helper->note_entry();
+    }
+    return stack_->engine;
+}
+
+Session* Process::session(PeerId other) {
+    const Peer* found = stack_->engine.find_peer(other);
+    return found == nullptr ? nullptr : found->session;
 }
 
 std::optional<std::vector<std::byte>> Process::card_of(PeerId peer) {
+    require(helper() == nullptr || !helper()->is_on_duty(), "rank {}'s thread called its host", id());
     return cluster_.card_of(peer);
 }
 
 std::string Process::describe(PeerId peer) {
+    require(helper() == nullptr || !helper()->is_on_duty(), "rank {}'s thread called its host", id());
     return fmt::format("rank {0} on node{0}", peer);
 }
 
 void Process::check_callback() const {
     require(progress_depth_ > 0, "rank {} was called back outside progress", id());
+    require(helper() == nullptr || !helper()->is_on_duty(), "rank {} was called back by its thread", id());
     require(!leaving_, "rank {} was called back while leaving", id());
 }
 
@@ -77,6 +94,7 @@ void Process::peer_failed(Peer& peer, const Error& error) {
     check_callback();
     node.network.trace("rank {} gives up rank {}: {}", id(), peer.id, error.what());
     on_peer_failed(peer, error);
+    engine();
 }
 
 void Process::deliver(void* context, Peer& from, std::uint8_t tag, Bytes payload) {
@@ -84,11 +102,17 @@ void Process::deliver(void* context, Peer& from, std::uint8_t tag, Bytes payload
     process.check_callback();
     require(address_of(payload.data()) % 8 == 0, "rank {} got a payload that is not aligned", process.id());
     process.on_message(from, tag, payload);
+    process.engine();
 }
 
 std::size_t Process::progress() {
     ++progress_depth_;
-    const std::size_t events = transport().progress();
+    const auto start =
+        busy_time != nullptr ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point{};
+    const std::size_t events = engine().progress();
+    if (busy_time != nullptr && events != 0) {
+        *busy_time += std::chrono::steady_clock::now() - start;
+    }
     --progress_depth_;
     return events;
 }
@@ -101,6 +125,51 @@ void Process::wake() {
 void Process::pause(Time span) {
     node.network.trace("rank {} pauses for {} ns", id(), span.count());
     paused_until_ = node.now() + span;
+    node.stopped_until = {};
+    if (helper() != nullptr) {
+        stack_->helper->note_departure();
+    }
+}
+
+void Process::stop(Time span) {
+    pause(span);
+    node.stopped_until = paused_until_;
+}
+
+void Process::check_nothing_waits() {
+    if (helper() == nullptr || !helper()->sleeps_soundly() || doomed_ || node.now() < node.stopped_until ||
+        node.now() >= paused_until_) {
+        return;
+    }
+    const Engine::Sleep sleep = stack_->engine.may_sleep();
+    const auto has_completions = [](const RailState& rail) { return !rail.completions.empty(); };
+    if ((sleep.until && *sleep.until <= node.now() + 10us) ||
+        std::ranges::any_of(node.rails, has_completions)) {
+        return; // It is about to wake.
+    }
+    const auto work_done = [&] {
+        std::uint64_t done = 0;
+        for (PeerId other = 0; other < cluster_.size(); ++other) {
+            if (const Session* talking = session(other)) {
+                done += talking->stream().out(wire::Lane::messages).next() +
+                        talking->stream().out(wire::Lane::control).next();
+                for (const Link* link : talking->links()) {
+                    done += link->transfers_posted();
+                }
+            }
+        }
+        return done + counters.replayed_records;
+    };
+    const std::uint64_t before = work_done();
+    for (PeerId other = 0; other < cluster_.size(); ++other) {
+        if (Session* talking = session(other)) {
+            talking->wake();
+        }
+    }
+    node.network.trace("rank {} is checked for work", id());
+    stack_->engine.advance_alone();
+    require(work_done() <= before, "rank {}'s thread slept while something could advance", id());
+    node.interrupt();
 }
 
 void Process::schedule_pass(Time due) {
@@ -137,7 +206,7 @@ void Process::pass() {
 
     require(counters.pinned_bytes == node.registry.pinned(), "rank {} counts {} bytes pinned, but has {}",
             id(), counters.pinned_bytes, node.registry.pinned());
-    if (leaving_ && transport().has_left()) {
+    if (leaving_ && engine().has_left()) {
         return end();
     }
     if (busy) {
@@ -149,10 +218,11 @@ void Process::pass() {
     schedule_pass(node.now() + idle_gap_ + node.network.delay());
 }
 
-void Process::leave() {
+void Process::leave(bool job_is_ending) {
     node.network.trace("rank {} begins leaving", id());
     leaving_ = true;
-    transport().begin_leaving();
+    stack_->helper.reset();
+    engine().begin_leaving(job_is_ending);
     wake();
 }
 
@@ -180,6 +250,7 @@ void Process::replace_pages(std::byte* base, std::size_t length) {
     if (stack_ && stack_->watch != nullptr) {
         node.registry.replace_pages(base, length);
         stack_->watch->report(base, length);
+        node.interrupt();
     }
 }
 

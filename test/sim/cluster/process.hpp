@@ -1,10 +1,11 @@
-// A simulated rank: a transport, the host that it calls back, and a CPU that polls it.
+// A simulated rank: an engine, the host that it calls back, a CPU that polls it, and its progress thread.
 #pragma once
 
 #include "ibring/counters.hpp"
 #include "memory/pinned_memory.hpp"
 #include "protocol/host.hpp"
-#include "sim/cluster/transport.hpp"
+#include "sim/cluster/helper.hpp"
+#include "sim/fabric/fabric.hpp"
 
 #include <optional>
 
@@ -29,20 +30,28 @@ public:
     /// Neither dead nor leaving.
     [[nodiscard]] bool running() const { return stack_ && !leaving_; }
     [[nodiscard]] bool gone() const { return !stack_; }
-    SimTransport& transport() { return stack_->transport; }
+    /// For a call by the program, which takes the engine back from the thread.
+    Engine& engine();
     Peer& peer(PeerId other);
-    /// The transport's private state for a peer; null if they have not talked.
-    Session<SimFabric>* session(PeerId other);
+    /// Null if they are not talking.
+    Session* session(PeerId other);
 
     std::size_t progress();
     /// Aborts unless the transport may call back now.
     void check_callback() const;
     /// Has the next pass come soon. Call it after giving the transport work from outside `on_pass`.
     void wake();
-    /// Makes no call for this long.
+    /// Computes for this long: it makes no call, and its thread takes over.
     void pause(Time span);
+    /// As at a debugger's breakpoint: its thread does not run either.
+    void stop(Time span);
+    /// Aborts if the thread sleeps while anything could advance.
+    void check_nothing_waits();
+    [[nodiscard]] const Helper* helper() const {
+        return stack_ && stack_->helper ? &*stack_->helper : nullptr;
+    }
     /// Tears down politely, in the passes to come.
-    void leave();
+    void leave(bool job_is_ending = false);
     /// Vanishes between two passes.
     void kill();
     /// As munmap and mmap would.
@@ -58,14 +67,17 @@ public:
     const Settings settings;
     Counters counters;
     std::vector<Error> warnings;
+    /// If set, the real time of every pass that finds work is added to it.
+    Time* busy_time = nullptr;
 
 private:
     struct Stack {
         Stack(Process& process, const ProcessSpec& spec, std::unique_ptr<PageWatch> page_watch);
         PageWatch* watch;
-        SimFabric fabric;
+        FabricAdapter<SimFabric> fabric;
         PinnedMemory memory;
-        SimTransport transport;
+        Engine engine;
+        std::optional<Helper> helper;
     };
 
     std::optional<std::vector<std::byte>> card_of(PeerId peer) override;
@@ -80,7 +92,7 @@ private:
 
     Cluster& cluster_;
     Log log_;
-    std::optional<Stack> stack_;
+    std::unique_ptr<Stack> stack_;
     Time next_pass_ = Time::max();
     Time paused_until_{};
     Time idle_gap_{};

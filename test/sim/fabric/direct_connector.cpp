@@ -31,6 +31,7 @@ private:
 
     void await_poll(QueuePair& end, Time asked, Time interval) {
         end.far_node.wake();
+        end.far_node.interrupt();
         node_.network.clock.after(interval + node_.network.delay(), [=, this, &end] {
             if (end.state != QueuePair::State::connecting || !node_.alive) {
                 return;

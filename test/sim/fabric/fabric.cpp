@@ -34,7 +34,9 @@ Capabilities SimFabric::capabilities() const {
             .atomics = device_.atomics,
             .reconnects = !device_.shared_memory,
             .read_sink_access =
-                device_.iwarp ? Access::local_write | Access::remote_write : Access::local_write};
+                device_.iwarp ? Access::local_write | Access::remote_write : Access::local_write,
+            .datagrams = {device_.datagram_size, device_.max_inline, node_.send_depth, 4096},
+            .max_links = device_.max_links};
 }
 
 std::string SimFabric::rail_name(Rail rail) const {
@@ -201,7 +203,14 @@ std::size_t SimFabric::poll(Rail rail, std::span<Completion> completions) {
         node_.network.trace("rank {} link {} polls {} {:#x}, status {}", node_.id, entry.completion.link,
                             entry.of == QueuedCompletion::Of::request ? "request" : "receive",
                             entry.completion.id, static_cast<int>(entry.completion.status));
-        entry.queue_pair->polled(entry);
+        RailState& state = node_.rails[rail];
+        if (entry.queue_pair != nullptr) {
+            entry.queue_pair->polled(entry);
+        } else if (entry.of == QueuedCompletion::Of::datagram) {
+            state.outstanding -= entry.request - std::exchange(state.datagrams_freed, entry.request);
+        } else {
+            --state.outstanding;
+        }
         completions[count] = entry.completion;
         queue.pop_front();
     }

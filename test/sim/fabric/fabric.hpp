@@ -57,6 +57,13 @@ public:
                 AtomicOperands operands, Work work);
     std::size_t poll(Rail rail, std::span<Completion> completions);
 
+    void post_datagram_receives(Rail rail, std::span<const Receive> receives);
+    bool send_datagram(PeerId peer, Bytes address, Route route, Buffer buffer, Work work);
+
+    /// Node::interrupt stands for these.
+    static int wake_descriptor() { return -1; }
+    static void arm() {}
+
 private:
     [[nodiscard]] WireKey key_for(const Link& link, const Target& target) const;
 

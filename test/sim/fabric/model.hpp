@@ -27,6 +27,8 @@ struct Device {
     bool shared_memory = false;
     /// Closing a link removes its send completions from the queue.
     bool purges_completions = true;
+    std::uint32_t datagram_size = 1024; ///< 0 for none.
+    std::size_t max_links = SIZE_MAX;
 };
 
 inline constexpr Device infiniband{};
@@ -39,13 +41,18 @@ inline constexpr Device iwarp{.name = "iwarp",
                               .iwarp = true,
                               .completions_pass_reads = true,
                               .reports_disconnects = true,
-                              .purges_completions = false};
+                              .purges_completions = false,
+                              .datagram_size = 0};
 inline constexpr Device shared_memory{.name = "shared-memory",
                                       .key_size = max_key_size,
                                       .atomics = false,
                                       .places_in_order = false,
                                       .reports_disconnects = true,
-                                      .shared_memory = true};
+                                      .shared_memory = true,
+                                      .datagram_size = 0};
+/// As with the rdma_cm connector: every message needs a link.
+inline constexpr Device roce_without_datagrams{
+    .name = "roce", .places_in_order = false, .purges_completions = false, .datagram_size = 0};
 
 struct Port {
     std::uint8_t subnet = 0;
@@ -71,6 +78,7 @@ struct Mischief {
     bool stopped_clocks = false;
     std::uint32_t lost_handshakes = 0;      ///< One in this many.
     std::uint32_t failed_registrations = 0; ///< One in this many.
+    std::uint32_t lost_datagrams = 0; ///< One in this many; as many are repeated, and as many long delayed.
 };
 
 struct Model {

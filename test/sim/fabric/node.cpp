@@ -17,6 +17,7 @@ void Node::report(Event event) {
     if (alive) {
         events.push_back(std::move(event));
         wake();
+        interrupt();
     }
 }
 
@@ -31,7 +32,10 @@ void Node::complete(Rail rail, QueuedCompletion entry) {
     entry.visible =
         std::max(network.clock.now() + network.delay(), queue.empty() ? 0ns : queue.back().visible);
     queue.push_back(entry);
-    network.clock.at(entry.visible, [this] { wake(); });
+    network.clock.at(entry.visible, [this] {
+        wake();
+        interrupt();
+    });
 }
 
 void Node::cut(Rail rail, Time duration, bool noticed) {

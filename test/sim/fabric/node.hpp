@@ -16,11 +16,11 @@ struct PostedReceive {
 };
 
 struct QueuedCompletion {
-    enum class Of : std::uint8_t { request, own_receive, shared_receive };
+    enum class Of : std::uint8_t { request, own_receive, shared_receive, datagram };
     Completion completion;
     Of of;
-    QueuePair* queue_pair;
-    std::uint64_t request = 0; ///< Its number on the link.
+    QueuePair* queue_pair = nullptr; ///< Null for datagrams.
+    std::uint64_t request = 0;       ///< Its number on the link.
     Time visible{};
 };
 
@@ -32,6 +32,10 @@ struct RailState {
     std::deque<QueuePair*> starved; ///< Peers' senders that found no shared receive.
     /// Sends that a software fabric keeps for want of a receive. They outlive their link.
     std::deque<std::pair<QueuePair*, std::vector<std::byte>>> unmatched;
+    std::deque<PostedReceive> datagram_receives;
+    std::uint64_t datagrams_posted = 0;
+    std::uint64_t datagrams_freed = 0;
+    Time datagrams_until{}; ///< When the port has taken all that were sent to it.
     std::deque<QueuedCompletion> completions;
     std::size_t outstanding = 0; ///< Requests and receives that may yet need room in `completions`.
 
@@ -68,6 +72,7 @@ public:
     std::uint32_t completion_capacity = 0;
     bool alive = true;
     Time last_poll{};
+    Time stopped_until{}; ///< As by a debugger: no thread of the process runs.
 
     std::deque<Event> events;
     std::map<LinkId, QueuePair*> links; ///< Those announced and not yet closed.
@@ -75,9 +80,13 @@ public:
 
     /// Told whenever the process has something new to find.
     std::function<void()> wake = [] {};
+    /// Told only of what a device would raise an interrupt for: a completion or an event.
+    std::function<void()> interrupt = [] {};
 
     std::uint64_t calls = 0; ///< Made to the fabric.
     std::uint64_t posts = 0;
+    std::uint64_t datagrams_dropped = 0; ///< For want of a receive.
+    std::uint64_t stalls = 0;            ///< Its sends that found a shared receive queue empty.
 
 private:
     Time busy_until_{};

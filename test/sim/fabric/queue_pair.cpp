@@ -6,7 +6,6 @@
 #include <cstring>
 
 namespace ibring::sim {
-namespace {
 
 Registry::Key checked_key(Node& node, Rail rail, const Buffer& buffer, Access access) {
     require(buffer.registration != nullptr, "rank {} posted {} bytes without a registration", node.id,
@@ -18,8 +17,6 @@ Registry::Key checked_key(Node& node, Rail rail, const Buffer& buffer, Access ac
     }
     return key;
 }
-
-} // namespace
 
 PostedReceive accept_receive(Node& node, Rail rail, const Receive& receive) {
     node.reserve_completion(rail);
@@ -81,7 +78,7 @@ void QueuePair::post(Request request) {
     require(request.kind == Request::Kind::send || request.local.length <= traits.max_transfer,
             "rank {} posted {} bytes, over the largest transfer", node.id, request.local.length);
     if (request.kind == Request::Kind::atomic) {
-        require(network.model.device.atomics && route.remote == 0,
+        require(network.model.device.atomics && far_node.rails.size() == 1,
                 "rank {} posted an atomic to a rail that does not execute them", node.id);
         require(request.local.length == 8, "rank {} posted an atomic that is not 8 bytes long", node.id);
     }

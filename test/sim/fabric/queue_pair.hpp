@@ -109,6 +109,11 @@ private:
     Lane acknowledgements_;
 };
 
+/// The key under which the device may use this local buffer.
+Registry::Key checked_key(Node& node, Rail rail, const Buffer& buffer, Access access);
+
+void transmit_datagram(Node& from, Node& to, Route route, Bytes bytes);
+
 /// Checks a receive buffer, and spoils it as the device may from now on.
 PostedReceive accept_receive(Node& node, Rail rail, const Receive& receive);
 

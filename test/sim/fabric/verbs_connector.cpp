@@ -12,7 +12,8 @@ using verbs::End;
 class VerbsConnector final : public Connector, private verbs::HandshakeDriver {
 public:
     explicit VerbsConnector(Node& node)
-        : node_(node), network_(node.network), handshakes_(*this, node.id, wire_version, 0) {}
+        : node_(node), network_(node.network),
+          handshakes_(*this, node.id, wire_version, 0, network_.model.device.max_links) {}
 
     void connect(Node& far_node, Route route) override {
         network_.clock.at(node_.now(), [this, peer = far_node.id, route] {
@@ -119,6 +120,8 @@ private:
                       failure.final,
                       failure.peer_answers});
     }
+
+    void want(Event::Kind what) override { node_.report({.kind = what}); }
 
     Time now() override { return network_.clock.now(); }
 

@@ -219,6 +219,7 @@ bool QueuePair::find_receive(const Request& request) {
             require(shared, "rank {} link {} sent to rank {}, which had no receive posted", node.id, id,
                     far_node.id);
             if (state == State::open) {
+                ++node.stalls;
                 rail.starved.push_back(this);
             } else {
                 outbound_.queue.clear();

@@ -12,7 +12,7 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 TEST(Rings, ABusyPeerEarnsOneAndAQuietPeerDoesNot) {
-    Job job(3);
+    Job job(3, {}, {roce_without_datagrams});
     const std::size_t threshold = job[0].settings.ring_threshold;
     job.stream(2, 0, threshold - 1);
     job.stream(1, 0, threshold);
@@ -27,7 +27,7 @@ TEST(Rings, ABusyPeerEarnsOneAndAQuietPeerDoesNot) {
 TEST(Rings, TheOnlyOneIsRecalledFromAnIdlePeerForTheBusiest) {
     ProcessSpec spec;
     spec.settings.max_rings = 1;
-    Job job(4, spec);
+    Job job(4, spec, {roce_without_datagrams});
     job.stream(1, 0, 50);
     ASSERT_GT(job[1].counters.ring_sends, 0);
     job.cluster.run_for(5s);
@@ -61,63 +61,49 @@ TEST(Rings, ASteadyMessageIsOneRequestAndRarelyACompletion) {
     EXPECT_LE(job[0].counters.completions - before.completions, 100);
 }
 
-/// Rank 0 has a ring at ranks 1 and 2, and lets four messages in a row pass.
-struct Streams : testing::Test {
-    Streams() : job(3, {.settings = {.coalesce_after = 4}}) {
-        job.stream(0, 1, 50);
-        job.stream(0, 2, 50);
-        job.cluster.run_for(100ms);
-        job[0].counters.work_requests = job[0].counters.ring_sends = 0;
+TEST(Rings, NoMessageIsHeldBackButThoseThatWaitedShareWrites) {
+    Job job(2);
+    job.warm_up(0, 1, true);
+    job.cluster.run_for(100ms);
+    const Counters before = job[0].counters;
+    for (int message = 0; message < 20; ++message) {
+        EXPECT_TRUE(job.send(0, 1).outcome);
     }
-    void send_in_a_row(int messages) {
-        for (; messages > 0; --messages) {
-            job.send(0, 1);
-        }
-    }
+    EXPECT_EQ(job[0].counters.work_requests - before.work_requests, 20);
 
-    Job job;
-};
-
-TEST_F(Streams, TheRestOfOneLeavesInOneWrite) {
-    send_in_a_row(20);
-    EXPECT_EQ(job[0].counters.ring_sends, 4);
-    EXPECT_EQ(job[0].counters.held_sends, 16);
-    job.deliver_all();
-    EXPECT_EQ(job[0].counters.work_requests, 5);
-}
-
-TEST_F(Streams, MessagesToSeveralPeersAreNotOne) {
-    for (int round = 0; round < 10; ++round) {
+    for (int message = 0; message < 1000; ++message) {
         job.send(0, 1);
-        job.send(0, 2);
     }
-    EXPECT_EQ(job[0].counters.ring_sends, 20);
+    const std::uint64_t waited = job[0].counters.waited_sends - before.waited_sends;
+    const std::uint64_t requests = job[0].counters.work_requests;
     job.deliver_all();
+    EXPECT_GT(waited, 500);
+    EXPECT_LT(job[0].counters.work_requests - requests, waited / 8);
 }
 
-TEST_F(Streams, AMessageThatNobodyAwaitsLeavesAtOnceWithThoseBeforeIt) {
-    send_in_a_row(10);
-    EXPECT_TRUE(job.send(0, 1, 8, Job::Payload::copied).outcome);
-    EXPECT_EQ(job[0].counters.ring_sends, 11);
-    job.deliver_all();
-}
-
-TEST_F(Streams, AtMostHalfOfTheRingIsHeld) {
-    for (std::size_t sent = 1; sent <= 24; ++sent) {
-        job.send(0, 1, 2 * kib);
-        EXPECT_LE((sent - job[0].counters.ring_sends) * 2 * kib, job[0].settings.ring_size / 2);
-    }
-    job.deliver_all();
-}
-
-TEST(Rings, ARecordLongerThanTheLargestTransferTakesTheQueue) {
+TEST(Rings, ALongMessageIsCutToFitAndArrivesAsOne) {
     Model model;
     model.device.max_transfer = 4 * kib;
     Job job(2, {}, model);
-    job.stream(0, 1, 50);
-    const std::uint64_t queue_sends = job[0].counters.queue_sends;
-    job.stream(0, 1, 1, 4 * kib);
-    EXPECT_EQ(job[0].counters.queue_sends, queue_sends + 1);
+    job.warm_up(0, 1, true);
+    const Counters before = job[0].counters;
+    job.stream(0, 1, 1, job[0].settings.eager_limit);
+    EXPECT_EQ(job[0].counters.ring_sends, before.ring_sends + 1);
+    EXPECT_GT(job[0].counters.work_requests - before.work_requests, job[0].settings.eager_limit / (4 * kib));
+}
+
+TEST(Rings, TwentySixNeighboursEachHaveOne) {
+    Job job(27);
+    for (PeerId neighbour = 1; neighbour < 27; ++neighbour) {
+        job.warm_up(neighbour, 0, true);
+    }
+    const std::uint64_t before = job[0].counters.ring_receives;
+    for (PeerId neighbour = 1; neighbour < 27; ++neighbour) {
+        job.send(neighbour, 0);
+    }
+    job.deliver_all();
+    EXPECT_EQ(job[0].counters.ring_receives - before, 26);
+    EXPECT_EQ(job[0].counters.rings_recalled, 0);
 }
 
 // Otherwise the write that carries the padding could bring a later record's marker ahead of its bytes.
@@ -152,7 +138,7 @@ std::size_t fill(Job& job) {
 TEST(Credits, OneWayTrafficGetsItsWholeRingBackWithoutATimer) {
     ProcessSpec spec;
     spec.settings.ring_size = 4 * kib;
-    Job job(2, spec, {.mischief = {.stopped_clocks = true}});
+    Job job(2, spec, {.device = roce_without_datagrams, .mischief = {.stopped_clocks = true}});
     for (int message = 0; message < 2000; ++message) {
         job.send(0, 1);
     }
@@ -180,9 +166,10 @@ TEST(Credits, OneWayTrafficGetsItsWholeWindowBack) {
 TEST(Credits, ControlRecordsPassWaitingMessages) {
     ProcessSpec spec;
     spec.settings.chunk_size = 16 * kib;
+    spec.settings.burst_limit = 0;
     Job job(2, spec);
     const auto source = job.buffer(64 * kib, std::byte{7});
-    const Region* region = job[1].transport().offer(source.data(), source.size(), RegionUse::source, nullptr);
+    const Region* region = job[1].engine().offer(source.data(), source.size(), RegionUse::source, nullptr);
     for (int message = 0; message < 1000; ++message) {
         job.send(0, 1, 4 * kib);
         job.send(1, 0, 4 * kib);
@@ -199,7 +186,7 @@ TEST(Cards, AnotherWireVersionIsRefusedWithBothNumbers) {
     job.add({});
     std::vector<std::byte> card = job.cluster.card_of(1);
     card[offsetof(wire::Card, version)] = std::byte{wire_version + 1};
-    EXPECT_THAT([&] { job[0].transport().add_peer(1, card); },
+    EXPECT_THAT([&] { job[0].engine().add_peer(1, card); },
                 ThrowsMessage<Error>(AllOf(HasSubstr("rank 1 on node1"),
                                            HasSubstr(fmt::format("wire version {}", wire_version + 1)),
                                            HasSubstr(fmt::format("speaks {}", wire_version)))));
@@ -212,14 +199,14 @@ TEST(Cards, AnotherEagerLimitOrATruncatedCardIsRefused) {
     job.add(other);
     EXPECT_THAT([&] { job[0].peer(1); }, ThrowsMessage<Error>(HasSubstr("btl_ibring_eager_limit")));
     const Bytes card = job.cluster.card_of(0);
-    EXPECT_THAT([&] { job[0].transport().add_peer(2, card.first(7)); },
+    EXPECT_THAT([&] { job[0].engine().add_peer(2, card.first(7)); },
                 ThrowsMessage<Error>(HasSubstr("malformed")));
 }
 
 /// What rank 0 tells its host after rank 1 has done this; empty if nothing.
 std::string verdict_on(const std::function<void(Impostor&)>& misdeed) {
     Job job(2, {}, {.device = {.max_inline = Impostor::max_inline}});
-    job.stream(1, 0, 30);
+    job.warm_up(1, 0, true);
     std::string verdict;
     job[0].on_peer_failed = [&](Peer&, const Error& error) { verdict += error.what(); };
     Impostor impostor(job[1], job[0]);
@@ -235,18 +222,34 @@ TEST(MalformedRecords, EachEndsThePeerWithOneMessage) {
     for (const Kind kind :
          {Kind::chunk_request, Kind::chunk_grant, Kind::chunk_release, Kind::copy_request, Kind::copy_data,
           Kind::put_data, Kind::atomic_request, Kind::reply, Kind::link_lost, Kind::hello, Kind::ring_offer,
-          Kind::ring_return, Kind{0}, Kind{200}}) {
+          Kind::ring_return, Kind::close_ack, Kind::card, Kind{0}, Kind{200}}) {
         EXPECT_THAT(verdict_on([&](Impostor& peer) { peer.send(kind, junk.first(3)); }), names_the_peer)
             << "kind " << static_cast<int>(kind);
     }
     EXPECT_THAT(verdict_on([&](Impostor& peer) { peer.send_bytes(junk.first(5)); }), names_the_peer);
     EXPECT_THAT(verdict_on([&](Impostor& peer) { peer.send(peer.header(Kind::message, 101), junk); }),
                 names_the_peer);
-    EXPECT_THAT(verdict_on([&](Impostor& peer) { peer.append_to_ring(peer.header(Kind::hello, 100), junk); }),
+    EXPECT_THAT(verdict_on([&](Impostor& peer) {
+                    wire::Header header = peer.header(Kind::message, 100).header;
+                    header.kind = Kind::hello;
+                    peer.append_to_ring(header, junk);
+                }),
+                names_the_peer);
+    EXPECT_THAT(
+        verdict_on([&](Impostor& peer) { peer.send_datagram(peer.header(Kind::message, 101), junk); }),
+        names_the_peer);
+    EXPECT_THAT(verdict_on([&](Impostor& peer) { peer.send_datagram(peer.header(Kind::hello, 100), junk); }),
                 names_the_peer);
     EXPECT_THAT(verdict_on([&](Impostor& peer) {
-                    wire::Header header = peer.header(Kind::message, 100);
-                    header.sequence += 1U << 30;
+                    wire::QueueHeader header = peer.header(Kind::message_part, 8 * kib);
+                    for (int part = 0; part < 9; ++part, ++header.header.sequence) {
+                        peer.send(header, noise(8 * kib, 0));
+                    }
+                }),
+                names_the_peer);
+    EXPECT_THAT(verdict_on([&](Impostor& peer) {
+                    wire::QueueHeader header = peer.header(Kind::message, 100);
+                    header.header.sequence += 1U << 30;
                     peer.send(header, junk);
                 }),
                 names_the_peer);
@@ -257,6 +260,7 @@ TEST(MalformedRecords, UnsealedBytesInARingOrAMailboxAreIgnored) {
     EXPECT_EQ(verdict_on([](Impostor& peer) {
                   peer.scribble_on_ring(wire::bytes_of(peer.header(wire::Kind::message, 8)));
                   peer.scribble_on_mailbox(noise(32, 0));
+                  peer.send_datagram_bytes(noise(20, 0));
               }),
               "");
 }

@@ -1,6 +1,5 @@
-// Real threads inside the transport, under the locking of threading.hpp. One mutex serves both ranks and
+// Real threads inside the transport, one at a time. One mutex serves both ranks and
 // their network, because the simulated devices run on whichever thread holds it.
-#include "protocol/threading.hpp"
 #include "sim/cluster/cluster.hpp"
 #include "sim/cluster/pages.hpp"
 
@@ -13,8 +12,19 @@
 namespace ibring::sim {
 namespace {
 
-using Enter = MultiThreaded::Enter;
-using Leave = MultiThreaded::Leave;
+using Enter = std::lock_guard<std::mutex>;
+
+/// Goes around a callback's own work.
+class Leave {
+public:
+    explicit Leave(std::mutex& mutex) : mutex_(mutex) { mutex_.unlock(); }
+    ~Leave() { mutex_.lock(); }
+    Leave(const Leave&) = delete;
+    Leave& operator=(const Leave&) = delete;
+
+private:
+    std::mutex& mutex_;
+};
 
 constexpr std::uint8_t threads_per_rank = 3;
 
@@ -43,6 +53,7 @@ protected:
         spec.settings.receive_window = 4;
         spec.settings.chunk_size = 4 * kib;
         spec.settings.cache = CacheMode::off;
+        spec.settings.progress_thread = false;
         cluster.emplace(Model{device, {}, {.jitter = 1us, .fragments = true}});
         for (int rank = 0; rank < 2; ++rank) {
             cluster->add(spec).pause(1000h); // Only the test's threads poll.
@@ -79,7 +90,7 @@ protected:
     void start_and_wait(Process& process, Blocking<Base>& operation) {
         {
             const Enter lock(mutex);
-            process.transport().start(process.peer(1 - process.id()), operation);
+            process.engine().start(process.peer(1 - process.id()), operation);
         }
         poll_until(process, [&] { return operation.finished.load(); });
     }
@@ -113,7 +124,7 @@ void Threads::exchange_messages(const Device& device) {
             Blocking<Message> message(mutex);
             message.tag = thread;
             message.parts[0] = content(thread, number);
-            if (const Enter lock(mutex); process.transport().send(process.peer(1 - process.id()), message)) {
+            if (const Enter lock(mutex); process.engine().send(process.peer(1 - process.id()), message)) {
                 continue;
             }
             poll_until(process, [&] { return message.finished.load(); });
@@ -131,10 +142,8 @@ void Threads::use_windows(const Device& device) {
     std::array<Handle, 2> handles{};
     for (PeerId rank = 0; rank < 2; ++rank) {
         const Pages& window = windows[rank];
-        handles[rank] = (*cluster)[rank]
-                            .transport()
-                            .offer(window.data(), window.size(), RegionUse::window, nullptr)
-                            ->handle;
+        handles[rank] =
+            (*cluster)[rank].engine().offer(window.data(), window.size(), RegionUse::window, nullptr)->handle;
     }
     std::array<std::set<std::uint64_t>, 2> tickets;
     on_all_threads([&](Process& process, std::uint8_t thread) {

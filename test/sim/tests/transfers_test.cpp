@@ -1,4 +1,4 @@
-// The pipeline, its fallbacks and its rails; failures; and the figures that the docs quote.
+// The pipeline, its fallbacks and its rails; failures.
 #include "sim/cluster/job.hpp"
 #include "sim/figures.hpp"
 
@@ -20,10 +20,19 @@ ProcessSpec spec_with(std::vector<Port> ports = {Port{}}) {
     ProcessSpec spec{.ports = std::move(ports)};
     spec.settings.chunk_size = chunk;
     spec.settings.pipeline_depth = 3;
+    spec.settings.burst_limit = 0;
     return spec;
 }
 
 const ProcessSpec two_rails = spec_with({{0}, {1}});
+
+/// As on a real wire: TCP retries for a quarter of an hour, and no end hears of the other's.
+Model patient_iwarp() {
+    Model model{iwarp};
+    model.device.reports_disconnects = false;
+    model.timing.retry_timeout = 15min;
+    return model;
+}
 
 /// A transfer that rank 0 makes with a buffer of rank 1's.
 struct Move {
@@ -33,8 +42,8 @@ struct Move {
         for (std::size_t offset = 0; offset < length; offset += small_page) {
             std::ranges::copy(noise(std::min(small_page, length - offset), offset / 61), &source[offset]);
         }
-        region = job[1].transport().offer(
-            remote.data(), length, direction == get ? RegionUse::source : RegionUse::put_target, nullptr);
+        region = job[1].engine().offer(remote.data(), length,
+                                       direction == get ? RegionUse::source : RegionUse::put_target, nullptr);
         transfer = &job.start(0, 1, direction, local, region->handle);
     }
 
@@ -44,7 +53,7 @@ struct Move {
     /// Until rail 0 has moved a chunk, and has been given another.
     void run_until_bytes_move() {
         ASSERT_TRUE(job.cluster.run_until([&] { return job[0].counters.rail0_bytes > 0; }));
-        const auto in_flight = [&] { return job[0].session(1)->link->transfer_bytes; };
+        const auto in_flight = [&] { return job[0].session(1)->carrier()->transfer_bytes(); };
         ASSERT_TRUE(job.cluster.run_until([&] { return in_flight() != 0; }));
         ASSERT_FALSE(transfer->outcome);
     }
@@ -58,7 +67,7 @@ struct Move {
 
 TEST(Pipeline, EachSidePinsSeveralChunksAndNeverMoreThanItsDepth) {
     Job job(2, spec_with());
-    job.stream(0, 1, 1);
+    job.warm_up(0, 1);
     const std::array idle{job[0].node.registry.count(), job[1].node.registry.count()};
     std::array<std::size_t, 2> most{};
     job[0].on_pass = job[1].on_pass = [&] {
@@ -85,16 +94,54 @@ TEST(Pipeline, WhatEitherSideCannotPinIsCopied) {
             Job job(2, spec_with());
             job[unable].node.registry.refuses_user_memory = true;
             EXPECT_TRUE(Move(job, direction, 4 * chunk + 1).succeeds());
-            EXPECT_GE(job[0].counters.copied_chunks + job[1].counters.copied_chunks, 5);
-            EXPECT_EQ(job[0].counters.rail0_bytes, 0);
+            const Counters& own = job[0].counters;
+            EXPECT_GE(own.staged_chunks + own.copied_chunks + job[1].counters.copied_chunks, 5);
+            EXPECT_EQ(job[unable].counters.pipeline_chunks, 0);
         }
     }
+}
+
+TEST(Pipeline, AShortBufferIsCopiedUntilItHasComeBackTwice) {
+    Job job(2);
+    const auto source = job.buffer(256 * kib, std::byte{7});
+    const auto sink = job.buffer(source.size(), {});
+    const auto move = [&] {
+        std::ranges::fill(sink, std::byte{0});
+        Region* region = job[1].engine().offer(source.data(), source.size(), RegionUse::source, nullptr);
+        ASSERT_EQ(job.wait(job.start(0, 1, get, sink, region->handle)), Status::ok);
+        ASSERT_TRUE(same_bytes(source, sink));
+        job[1].engine().withdraw(region);
+    };
+    move();
+    move();
+    EXPECT_EQ(job[1].counters.copied_chunks, 2);
+    EXPECT_EQ(job[0].counters.cache_entries + job[1].counters.cache_entries + job[0].counters.rail0_bytes, 0);
+    move();
+    move();
+    EXPECT_EQ(job[0].counters.rail0_bytes, 2 * source.size());
+    EXPECT_EQ(job[0].counters.cache_hits, 1);
+    EXPECT_EQ(job[0].counters.pipeline_chunks + job[1].counters.pipeline_chunks, 0);
+}
+
+TEST(Puts, ARunOfThemSharesOneProof) {
+    Job job(2, {}, {iwarp});
+    job.warm_up(0, 1);
+    const Region* window = job[1].engine().offer(job.buffer(8, {}).data(), 8, RegionUse::window, nullptr);
+    const auto word = job.buffer(8, std::byte{7});
+    job.cluster.run_for(100ms);
+    const std::uint64_t before = job[0].counters.work_requests;
+    const Awaited<Transfer>* last = nullptr;
+    for (int puts = 0; puts < 40; ++puts) {
+        last = &job.start(0, 1, put, word, window->handle);
+    }
+    EXPECT_EQ(job.wait(*last), Status::ok);
+    EXPECT_EQ(job[0].counters.work_requests - before, 40 + 2); // The first does not wait for the others.
 }
 
 // The fabric aborts on a longer request.
 TEST(Pipeline, ATransferSplitsAtTheLargestMessage) {
     for (const auto direction : {get, put}) {
-        Job job(2, {}, {.device = {.max_transfer = 5000}});
+        Job job(2, spec_with(), {.device = {.max_transfer = 5000}});
         EXPECT_TRUE(Move(job, direction, 100'001).succeeds());
         EXPECT_EQ(job[0].counters.rail0_bytes, 100'001);
     }
@@ -107,8 +154,10 @@ TEST(Pipeline, PinnedBuffersMoveInOneReadExceptOnIwarp) {
         const auto local = job.buffer(17 * mib, {});
         const auto remote = job.buffer(local.size(), std::byte{7});
         const Region* window =
-            job[1].transport().offer(remote.data(), remote.size(), RegionUse::window, nullptr);
+            job[1].engine().offer(remote.data(), remote.size(), RegionUse::window, nullptr);
         ASSERT_EQ(job.wait(job.start(0, 1, get, local, window->handle)), Status::ok);
+        ASSERT_EQ(job.wait(job.start(0, 1, get, local, window->handle)), Status::ok);
+        job.cluster.run_for(100ms);
         const std::uint64_t before = job[0].counters.work_requests;
         ASSERT_EQ(job.wait(job.start(0, 1, get, local, window->handle)), Status::ok);
         EXPECT_EQ(job[0].counters.work_requests - before, reads);
@@ -120,8 +169,8 @@ TEST(Handles, ARangeThatWasNotOfferedIsRefused) {
     Job job(3);
     const auto memory = job.buffer(2 * small_page, std::byte{7});
     const auto local = job.buffer(small_page, {});
-    const auto offer = [&](const Peer* to) {
-        return job[1].transport().offer(memory.data(), small_page, RegionUse::source, to);
+    const auto offer = [&](Peer* to) {
+        return job[1].engine().offer(memory.data(), small_page, RegionUse::source, to);
     };
     const auto keyless = [](const Region* region) {
         Handle handle = region->handle;
@@ -150,7 +199,7 @@ TEST(Handles, ARangeThatWasNotOfferedIsRefused) {
     EXPECT_EQ(std::ranges::count(memory, std::byte{7}), memory.size());
 
     EXPECT_EQ(attempt(get, honest), Status::ok);
-    job[1].transport().withdraw(region);
+    job[1].engine().withdraw(region);
     EXPECT_EQ(attempt(get, honest), Status::refused);
     EXPECT_EQ(job[0].warnings.size(), 7);
 }
@@ -173,8 +222,8 @@ TEST(Rails, ShareATransferBySpeed) {
 TEST(Rails, EqualOnesShareEquallyThoughChunksEndInThrees) {
     Job job(2, two_rails);
     const auto local = job.buffer(64 * chunk, {});
-    const Region* window = job[1].transport().offer(job.buffer(local.size(), {}).data(), local.size(),
-                                                    RegionUse::window, nullptr);
+    const Region* window =
+        job[1].engine().offer(job.buffer(local.size(), {}).data(), local.size(), RegionUse::window, nullptr);
     ASSERT_EQ(job.wait(job.start(0, 1, get, local, window->handle)), Status::ok);
     const std::uint64_t before = job[0].counters.rail0_bytes;
     job[0].on_pass = [&] {
@@ -188,7 +237,7 @@ TEST(Rails, EqualOnesShareEquallyThoughChunksEndInThrees) {
 TEST(Failover, ACutRailLosesNothingWarnsOnceAndIsUsedAgain) {
     for (const auto direction : {get, put}) {
         Job job(2, two_rails, {roce});
-        job.stream(0, 1, 30);
+        job.warm_up(0, 1, true);
         Move move(job, direction, 2 * mib);
         move.run_until_bytes_move();
         job[1].node.cut(0, 10s, true);
@@ -224,9 +273,8 @@ TEST(Failover, OneRailWaitsOutAnOutage) {
 // Until then the first copy could still land, on top of whatever is put there next.
 TEST(Failover, APutIsRepeatedOnlyOnceTheTargetHasClosedTheOldLink) {
     Job job(2, spec_with(), {roce});
-    job.stream(0, 1, 1);
-    job.cluster.run_for(1ms);
-    job[1].pause(5s);
+    job.warm_up(0, 1);
+    job[1].stop(5s);
     Move move(job, put, small_page);
     job[0].node.links.begin()->second->fail(WorkStatus::unreachable, "test");
     job.cluster.run_for(4s);
@@ -236,7 +284,7 @@ TEST(Failover, APutIsRepeatedOnlyOnceTheTargetHasClosedTheOldLink) {
 }
 
 TEST(Failover, TheOldLinkIsClosedEvenIfTheTargetNeverHeardThatItOpened) {
-    Job job(2, two_rails, {roce});
+    Job job(2, two_rails, {roce_without_datagrams});
     job.stream(0, 1, 1);
     const Network& network = job.cluster.network;
     Move move(job, put, 8 * mib);
@@ -251,10 +299,64 @@ TEST(Failover, TheOldLinkIsClosedEvenIfTheTargetNeverHeardThatItOpened) {
     EXPECT_EQ(accepting.state, QueuePair::State::closed);
 }
 
-TEST(Failover, AnAtomicWhoseAnswerIsLostIsReportedAndNotRepeated) {
+TEST(Failover, AtomicsAreExactWhicheverRailIsCutAndWhenever) {
+    for (const Rail rail : {0, 1}) {
+        for (Time delay = 0us; delay < 12us; delay += 1us) {
+            Job job(2, two_rails);
+            job.warm_up(0, 1);
+            const auto word = job.buffer(8, {});
+            const Region* window = job[1].engine().offer(word.data(), 8, RegionUse::window, nullptr);
+            job[1].pause(1h);
+            job.cluster.run_for(10ms);
+            job.cluster.network.clock.after(delay, [&] { job[1].node.cut(rail, 1h, true); });
+            for (std::uint64_t count = 0; count < 4; ++count) {
+                const auto& atomic = job.start(0, 1, {.value = 1}, window->handle);
+                ASSERT_EQ(job.wait(atomic, 10s), Status::ok);
+                ASSERT_EQ(atomic.result, count);
+            }
+            EXPECT_EQ(word[0], std::byte{4});
+        }
+    }
+}
+
+TEST(Failover, ARouteThatKeepsFailingIsBenchedForLongerEachTime) {
+    Job job(2, two_rails, {roce});
+    ASSERT_TRUE(Move(job, get, 2 * mib).succeeds());
+    std::vector<Time> failures;
+    for (int step = 0; step < 1500; ++step) {
+        for (const auto& [id, link] : job[0].node.links) {
+            if (link->route.local == 0 && link->state == QueuePair::State::open) {
+                link->fail(WorkStatus::unreachable, "test");
+                failures.push_back(job.cluster.network.clock.now());
+            }
+        }
+        job.stream(0, 1, 1);
+        job.cluster.run_for(20ms);
+    }
+    ASSERT_THAT(failures.size(), AllOf(testing::Ge(5), testing::Le(8)));
+    for (std::size_t i = 2; i < failures.size(); ++i) {
+        EXPECT_GT(failures[i] - failures[i - 1], failures[i - 1] - failures[i - 2]);
+    }
+}
+
+// The replaced link's buffers must come free before the new link asks for its own.
+TEST(Failover, ALinkIsReplacedWhenEachEndHasBuffersForJustOne) {
+    ProcessSpec spec;
+    spec.settings.receive_window = 2;
+    spec.settings.receive_buffers_min = spec.settings.receive_buffers_max = 2 + wire::control_credits;
+    spec.settings.max_rings = 0;
+    Job job(2, spec, patient_iwarp());
+    job.warm_up(0, 1);
+    job.cluster.network.model.mischief.failed_registrations = 1;
+    job[0].node.links.begin()->second->fail(WorkStatus::unreachable, "test");
+    job.stream(0, 1, 10);
+    EXPECT_EQ(job[1].counters.connections, 2);
+}
+
+TEST(Failover, OnASingleRailAnAtomicWhoseAnswerIsLostIsReportedAndNotRepeated) {
     Job job(2);
     const auto word = job.buffer(8, {});
-    const Region* window = job[1].transport().offer(word.data(), 8, RegionUse::window, nullptr);
+    const Region* window = job[1].engine().offer(word.data(), 8, RegionUse::window, nullptr);
     const auto& atomic = job.start(0, 1, {.value = 1}, window->handle);
     ASSERT_TRUE(job.cluster.run_until([&] { return word[0] == std::byte{1}; }));
     job[0].node.cut(0, 1s, true);
@@ -278,17 +380,9 @@ TEST(Failover, ALinkThatCannotGetBuffersIsTriedAgain) {
     job.deliver_all(5s);
 }
 
-/// As on a real wire: TCP retries for a quarter of an hour, and no end hears of the other's.
-Model patient_iwarp() {
-    Model model{iwarp};
-    model.device.reports_disconnects = false;
-    model.timing.retry_timeout = 15min;
-    return model;
-}
-
 TEST(Failover, AnIwarpRailThatIsCutBeforeThePeersHelloIsLeft) {
     Job job(2, two_rails, patient_iwarp());
-    job[1].pause(5s);
+    job[1].stop(5s);
     job.send(0, 1);
     job.cluster.run_for(1s);
     ASSERT_EQ(job[0].counters.connections, 1);
@@ -338,7 +432,7 @@ TEST(DeadPeer, IsFoundEvenIfItOpenedAnIwarpLinkAndNeverSpoke) {
     Job job(2, {}, {silent});
     job[0].on_peer_failed = [](Peer&, const Error&) {};
     job.send(1, 0);
-    job[1].pause(1s);
+    job[1].stop(1s);
     job.cluster.run_for(1ms);
     ASSERT_EQ(job[0].counters.connections, 1);
     job[1].kill();
@@ -347,31 +441,17 @@ TEST(DeadPeer, IsFoundEvenIfItOpenedAnIwarpLinkAndNeverSpoke) {
 }
 
 // By default a process aborts when it gives up a peer.
-TEST(DeadPeer, IsNotOneThatOnlyComputes) {
+TEST(DeadPeer, IsNotOneThatIsOnlyStopped) {
     for (const Device& device : {roce, iwarp, shared_memory}) {
         Job job(2, {}, {device});
         job.send(1, 0);
-        job[1].pause(100s);
+        job[1].stop(100s);
         job.cluster.run_for(1ms);
         for (int message = 0; message < 100; ++message) {
             job.send(0, 1);
         }
         job.deliver_all(110s);
     }
-}
-
-TEST(Scale, OneRankAmongAHundredThousand) {
-    const SparseJob job = measure_sparse_job(100'000, 26);
-    EXPECT_LT(job.pinned_peak, 4 * mib);
-    EXPECT_LT(job.heap_per_silent_peer, 64);
-    EXPECT_GE(job.heap_per_silent_peer, sizeof(Peer));
-}
-
-TEST(Scale, OneRankTalkingToThousandsPinsLittleAndIdlesAsCheaply) {
-    const DenseJob few = measure_dense_job(10);
-    const DenseJob many = measure_dense_job(4096);
-    EXPECT_LT(many.pinned_peak, 16 * mib);
-    EXPECT_NEAR(many.fabric_calls_per_idle_pass, few.fabric_calls_per_idle_pass, 0.25);
 }
 
 } // namespace

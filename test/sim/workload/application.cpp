@@ -106,7 +106,9 @@ void Application::dawdle() {
             process.progress();
             break;
         default:
-            process.node.network.clock.run_for(random_.up_to(process.node.network.model.timing.latency * 4));
+            // Now and then for so long that the thread takes over.
+            process.node.network.clock.run_for(random_.up_to(
+                random_.one_in(64) ? Time(5ms) : process.node.network.model.timing.latency * 4));
         }
     }
     --callback_depth_;
@@ -131,6 +133,7 @@ void Application::finish(Operation& operation, Status status) {
     pending.then(status);
     entry = {};
     dawdle();
+    process.engine();
 }
 
 void Application::peer_failed(Peer& failed, const Error& error) {
@@ -145,7 +148,7 @@ void Application::peer_failed(Peer& failed, const Error& error) {
 void Application::abandon(PeerId peer_id) {
     process.node.network.trace("rank {} abandons rank {}", process.id(), peer_id);
     neighbours_[peer_id].given_up = true;
-    process.transport().abandon(peer(peer_id));
+    process.engine().abandon(peer(peer_id));
     process.wake();
 }
 
@@ -173,10 +176,10 @@ std::string Application::unfinished() const {
 
 void Application::withdraw_all() {
     for (const auto& offer : std::exchange(offers_, {})) {
-        process.transport().withdraw(offer->region);
+        process.engine().withdraw(offer->region);
     }
     if (window_) {
-        process.transport().withdraw(window_->region);
+        process.engine().withdraw(window_->region);
     }
 }
 

@@ -9,7 +9,9 @@ namespace ibring::sim {
 
 std::vector<std::byte> Application::random_payload() {
     const std::size_t limit = process.settings.eager_limit;
-    const std::size_t length = random_.one_in(16) ? limit - random_.below(9) : random_.skewed(limit);
+    const std::size_t length = random_.one_in(limit > 16 * kib ? 128 : 16)
+                                   ? limit - random_.below(9)
+                                   : random_.skewed(std::min(limit, 16 * kib));
     const Bytes content = noise(length, random_.next());
     std::vector<std::byte> bytes(content.begin(), content.end());
     if (random_.one_in(4)) {
@@ -27,7 +29,7 @@ std::vector<std::byte> Application::random_payload() {
 bool Application::try_send(PeerId to, Expected& expected) {
     const Bytes bytes = expected.bytes;
     const std::size_t cut = random_.below(std::min<std::size_t>(bytes.size(), 64) + 1);
-    if (!process.transport().try_send(peer(to), expected.tag, bytes.first(cut), bytes.subspan(cut))) {
+    if (!process.engine().try_send(peer(to), expected.tag, bytes.first(cut), bytes.subspan(cut))) {
         return false;
     }
     scenario_[to].neighbours_[process.id()].inbox.push_back(std::move(expected));
@@ -52,7 +54,7 @@ void Application::send(PeerId to, std::vector<std::byte> bytes, std::function<vo
     message.parts = {message.bytes[0], message.bytes[1]};
     message.tag = expected.tag;
     scenario_[to].neighbours_[process.id()].inbox.push_back(std::move(expected));
-    if (process.transport().send(peer(to), message)) {
+    if (process.engine().send(peer(to), message)) {
         pending_.erase(&message);
     }
 }

@@ -58,7 +58,10 @@ void Application::update_window(PeerId to) {
     }
     auto& atomic = begin<Atomic>(to, "atomic", {});
     pending_.at(&atomic).then = [this, to, update, &window, &atomic](Status status) {
-        const bool link_may_have_failed = scenario_.plan.loses_links() || !scenario_[to].process.running();
+        // A rank with several rails executes its atomics exactly once, whatever fails.
+        const bool has_one_rail = scenario_.plan.ranks[to].ports.size() == 1;
+        const bool link_may_have_failed =
+            has_one_rail && (scenario_.plan.loses_links() || !scenario_[to].process.running());
         require(status != Status::refused && (status != Status::unknown || link_may_have_failed),
                 "rank {}'s atomic on rank {} ended with status {}", process.id(), to,
                 static_cast<int>(status));
@@ -68,7 +71,7 @@ void Application::update_window(PeerId to) {
     atomic.operands = {update->kind, update->value, 0};
     atomic.remote = address_of(update->word);
     atomic.handle = &handle;
-    process.transport().start(peer(to), atomic);
+    process.engine().start(peer(to), atomic);
 }
 
 void Application::ask_for_too_much(PeerId to) {

@@ -20,6 +20,8 @@ Device random_device(Random& random) {
         device.atomics &= !random.one_in(4);
         device.completions_pass_reads ^= random.one_in(4);
         device.reports_disconnects |= random.one_in(4);
+        device.datagram_size = device.iwarp ? 0 : random.pick<std::uint32_t>({0, 256, 1024});
+        device.max_links = random.pick<std::size_t>({SIZE_MAX, SIZE_MAX, SIZE_MAX, 2, 4});
     }
     return device;
 }
@@ -36,6 +38,9 @@ Model random_model(Random& random) {
     model.mischief.fragments = !random.one_in(8);
     if (!model.device.shared_memory) {
         model.mischief.lost_handshakes = random.pick<std::uint32_t>({0, 0, 0, 8, 3});
+    }
+    if (model.device.datagram_size != 0) {
+        model.mischief.lost_datagrams = random.pick<std::uint32_t>({0, 0, 20, 4});
     }
     model.mischief.failed_registrations = random.pick<std::uint32_t>({0, 0, 0, 0, 20, 3});
     return model;
@@ -55,7 +60,9 @@ Settings random_settings(Random& random, std::size_t eager_limit) {
     s.ring_size = random.pick({kib, kib, kib + 64, 4 * kib, 12 * kib, 64 * kib});
     s.max_rings = random.pick({0, 1, 1, 2, 16, 16});
     s.ring_threshold = random.pick({0, 1, 4, 16});
-    s.coalesce_after = random.pick({0, 0, 1, 4});
+    s.link_threshold = random.pick({0, 2, 16, 1000});
+    s.burst_limit = random.pick({0, 0, 6000, 512 * kib});
+    s.progress_thread = !random.one_in(8);
     s.chunk_size = random.pick({4 * kib, 4 * kib, 5000, 16 * kib, 512 * kib});
     s.pipeline_depth = random.pick({1, 2, 6});
     s.rendezvous = random.one_in(4) ? RendezvousMode::write : RendezvousMode::read;
@@ -107,7 +114,7 @@ std::size_t lowest_pin_limit(const Model& model, ProcessSpec spec) {
 
 Plan::Plan(Random& random) : model(random_model(random)) {
     const bool reconnects = !model.device.shared_memory;
-    const std::size_t eager_limit = random.pick({256, 256, 1000, 2 * kib, 8 * kib + 64});
+    const std::size_t eager_limit = random.pick({256, 256, 1000, 2 * kib, 8 * kib + 64, 20 * kib});
     const std::size_t rails = reconnects ? random.pick({1, 1, 2, 2, 3}) : 1;
     const std::uint64_t wrap = std::uint64_t{1} << random.pick({16, 32, 32});
     const std::uint64_t first_sequence = random.one_in(2) ? 0 : wrap - random.below(100);
@@ -142,12 +149,15 @@ Plan::Plan(Random& random) : model(random_model(random)) {
     longest_pause = random.pick<Time>({100us, 10ms, 45s});
     deaths = random.one_in(8) ? 1 : 0;
     early_leavers = random.one_in(5) ? random.between(1, ranks.size()) : 0;
-    model.mischief.stopped_clocks = calm() && !random.one_in(3);
+    // Datagrams and a bound on links cannot work without timers.
+    model.mischief.stopped_clocks =
+        calm() && model.device.datagram_size == 0 && model.device.max_links == SIZE_MAX && !random.one_in(3);
 }
 
 bool Plan::calm() const {
     return link_faults + deaths + early_leavers == 0 && (pauses == 0 || longest_pause <= 10ms) &&
-           model.mischief.lost_handshakes == 0 && model.mischief.failed_registrations == 0;
+           model.mischief.lost_handshakes == 0 && model.mischief.failed_registrations == 0 &&
+           model.mischief.lost_datagrams == 0;
 }
 
 // A link with its own receive queue is closed again if its buffers cannot be registered.
@@ -159,10 +169,12 @@ std::string Plan::describe() const {
     const Device& device = model.device;
     std::string text = fmt::format(
         "{} inline={} transfer={} srq={} atomics={} lost_handshakes=1/{} failed_registrations=1/{} "
-        "link_faults={} pauses={} deaths={} early_leavers={} first_sequence={} stopped_clocks={}\n",
+        "link_faults={} pauses={} deaths={} early_leavers={} first_sequence={} stopped_clocks={} "
+        "datagrams={} lost_datagrams=1/{} max_links={}\n",
         device.name, device.max_inline, device.max_transfer, device.shared_receives, device.atomics,
         model.mischief.lost_handshakes, model.mischief.failed_registrations, link_faults, pauses, deaths,
-        early_leavers, ranks[0].first_sequence, model.mischief.stopped_clocks);
+        early_leavers, ranks[0].first_sequence, model.mischief.stopped_clocks, device.datagram_size,
+        model.mischief.lost_datagrams, device.max_links);
     for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
         text += fmt::format("rank {}: rails={} pin_limit={}", rank, ranks[rank].ports.size(),
                             ranks[rank].pin_limit);

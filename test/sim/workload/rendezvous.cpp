@@ -14,12 +14,12 @@ void Application::start_transfer(PeerId to, Transfer transfer, const Handle& han
                                process.id(), gets ? "get" : "put", operations_, transfer.length,
                                transfer.remote, to, address_of(transfer.local));
     // The handle is unaligned, no longer than promised, and gone after the call.
-    std::vector<std::byte> wire(1 + process.transport().handle_size());
+    std::vector<std::byte> wire(1 + process.engine().handle_size());
     std::memcpy(&wire[1], &handle, wire.size() - 1);
     transfer.handle = &wire[1];
     transfer.done = started.done;
     static_cast<Transfer&>(started) = transfer;
-    process.transport().start(peer(to), started);
+    process.engine().start(peer(to), started);
 }
 
 void Application::offer_buffer(PeerId to) {
@@ -36,8 +36,8 @@ void Application::offer_buffer(PeerId to) {
     if (gets) {
         std::ranges::copy(offer->content, offer->buffer.begin());
     }
-    offer->region = process.transport().offer(offer->buffer.data(), length,
-                                              gets ? RegionUse::source : RegionUse::put_target, &peer(to));
+    offer->region = process.engine().offer(offer->buffer.data(), length,
+                                           gets ? RegionUse::source : RegionUse::put_target, &peer(to));
     offer->handle = offer->region->handle;
     offers_.push_back(offer);
     Application& user = scenario_[to];
@@ -100,7 +100,7 @@ void Application::use_offer(const std::shared_ptr<Offer>& offer) {
 void Application::close_offer(const std::shared_ptr<Offer>& offer) {
     require(same_bytes(offer->buffer, offer->content), "rank {} has wrong bytes after rank {}'s transfer",
             process.id(), offer->user);
-    process.transport().withdraw(offer->region);
+    process.engine().withdraw(offer->region);
     arena_.release(offer->buffer);
     std::erase(offers_, offer);
 }

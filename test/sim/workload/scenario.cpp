@@ -56,7 +56,11 @@ void Scenario::schedule_faults() {
     schedule(plan.pauses, [this] {
         const Time span = random_.up_to(plan.longest_pause);
         disturbed_until_ = std::max(disturbed_until_, cluster_.network.clock.now() + span);
-        anyone().process.pause(span);
+        Process& process = anyone().process;
+        random_.one_in(3) ? process.stop(span) : process.pause(span);
+        for (int checks = 0; checks < 4; ++checks) {
+            cluster_.network.clock.after(random_.skewed(span), [&process] { process.check_nothing_waits(); });
+        }
     });
     schedule(plan.early_leavers, [this] {
         Process& process = anyone().process;
@@ -74,9 +78,9 @@ void Scenario::break_something() {
         const auto link =
             std::next(node.links.begin(), static_cast<std::ptrdiff_t>(random_.below(node.links.size())));
         link->second->fail(WorkStatus::unreachable, "the queue pair failed");
-        // While the other process computes, its end stays open to whatever is still on the wire.
+        // While the other process is stopped, its end stays open to whatever is still on the wire.
         if (random_.one_in(2)) {
-            cluster_[link->second->far_node.id].pause(random_.up_to(1s));
+            cluster_[link->second->far_node.id].stop(random_.up_to(1s));
         }
     } else {
         const auto rail = static_cast<Rail>(random_.below(node.rails.size()));

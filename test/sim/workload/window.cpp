@@ -10,7 +10,7 @@ Window::Window(Process& owner, std::size_t ranks)
         lanes_.push_back({pages_.bytes().subspan(words * sizeof(std::uint64_t) + lane * lane_size, lane_size),
                           std::vector<std::byte>(lane_size)});
     }
-    region = owner.transport().offer(pages_.data(), pages_.size(), RegionUse::window, nullptr);
+    region = owner.engine().offer(pages_.data(), pages_.size(), RegionUse::window, nullptr);
     handle = region->handle;
 }
 

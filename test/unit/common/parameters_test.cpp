@@ -115,7 +115,7 @@ TEST(Parameters, TakeQuotesAndCommentsAsFilesHaveThem) {
 TEST(Parameters, ABadValueNamesItselfAndWhatIsAllowedAndChangesNothing) {
     const std::vector<std::array<std::string, 3>> cases = {
         {"ring_size", "1000", "1k to 4m"},     {"ring_size", "2000", "multiple of 64"},
-        {"ring_size", "8m", "1k to 4m"},       {"eager_limit", "61k", "256 to 60k"},
+        {"ring_size", "8m", "1k to 4m"},       {"eager_limit", "2m", "256 to 1m"},
         {"pipeline_depth", "0", "1 to 64"},    {"chunk_size", "big", "4k to 1g"},
         {"mtu", "1500", "power of two"},       {"fabric", "tcp", "auto, verbs or ucx"},
         {"gid_index", "-2", "auto, or 0 to"},  {"stats", "2", "0 or 1"},

@@ -1,6 +1,6 @@
 #include "fabric/verbs/queues/hardware.hpp"
 
-#include "ibring/wire.hpp"
+#include "wire/records.hpp"
 
 #include <fmt/format.h>
 

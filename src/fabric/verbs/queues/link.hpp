@@ -34,10 +34,16 @@ struct Link {
 
     /// Returns 0 or an errno value. The extended interface builds an inline write in the queue itself.
     [[gnu::always_inline]] int write(Buffer buffer, std::uint64_t address, std::uint32_t key, Work work) {
-        ibv_qp_ex* const queue = extended;
-        if (queue == nullptr || buffer.length - 1 >= max_inline) {
-            return write_by_request(buffer.data, buffer.length, buffer.registration, address, key, work);
+        if (extended != nullptr && buffer.length - 1 < max_inline) {
+            return write_extended(buffer, address, key, work);
         }
+        request.wr.rdma = {address, key};
+        return post(IBV_WR_RDMA_WRITE, buffer, work, true);
+    }
+
+    [[gnu::always_inline]] int write_extended(Buffer buffer, std::uint64_t address, std::uint32_t key,
+                                              Work work) {
+        ibv_qp_ex* const queue = extended;
         queue->wr_id = work.id;
         queue->wr_flags = IBV_SEND_INLINE | (work.signalled ? IBV_SEND_SIGNALED : 0);
         ibv_wr_start(queue);
@@ -46,27 +52,26 @@ struct Link {
         return ibv_wr_complete(queue);
     }
 
-    [[gnu::noinline]] int write_by_request(std::byte* data, std::uint32_t length,
-                                           const Registration* registration, std::uint64_t address,
-                                           std::uint32_t key, Work work) {
-        request.wr.rdma = {address, key};
-        return post(IBV_WR_RDMA_WRITE, {data, length, registration}, work, true);
-    }
-
     /// Posts `request`, whose remote fields the caller has set. Returns 0 or an errno value.
     [[gnu::always_inline]] int post(ibv_wr_opcode opcode, Buffer buffer, Work work, bool may_inline) {
         unsigned flags = work.signalled ? unsigned{IBV_SEND_SIGNALED} : 0;
-        request.num_sge = 1;
+        int pieces = 1;
         if (may_inline && buffer.length - 1 < max_inline) { // A length of 0 wraps, and is not inline.
             flags |= IBV_SEND_INLINE;
         } else if (buffer.length != 0 || opcode == IBV_WR_RDMA_READ) { // iWARP reads take exactly one piece.
             piece.lkey = buffer.registration->local_keys[route.local];
         } else {
-            request.num_sge = 0; // To some devices a piece of length 0 means 2 GiB.
+            pieces = 0; // To some devices a piece of length 0 means 2 GiB.
         }
+        return post_as_it_is(opcode, buffer, work.id, flags, pieces);
+    }
+
+    [[gnu::always_inline]] int post_as_it_is(ibv_wr_opcode opcode, Buffer buffer, WorkId work, unsigned flags,
+                                             int pieces = 1) {
         piece.addr = reinterpret_cast<std::uintptr_t>(buffer.data);
         piece.length = buffer.length;
-        request.wr_id = work.id;
+        request.num_sge = pieces;
+        request.wr_id = work;
         request.opcode = opcode;
         request.send_flags = flags;
         return ibv_post_send(queue_pair.get(), &request, &refused);

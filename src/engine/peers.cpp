@@ -1,0 +1,51 @@
+#include "engine/peers.hpp"
+
+namespace ibring {
+
+Peers::~Peers() {
+    // An atomic that this rank does for a client refers to that client's session.
+    for (ActivePeer& active : active_) {
+        active.atomics.clear();
+    }
+    active_.clear_and_dispose(std::default_delete<ActivePeer>());
+    sessions_.context.counters.sessions = 0;
+}
+
+Peer* Peers::find(PeerId id) {
+    const auto found = table_.find(id);
+    return found == table_.end() ? nullptr : &found->second;
+}
+
+ActivePeer& Peers::wake(Peer& peer) {
+    const Dormant from =
+        peer.dormant != nullptr ? *peer.dormant : Dormant{Stream::Position::at(first_sequence_)};
+    auto* active = new ActivePeer(sessions_, rma_, peer, from);
+    active_.push_back(*active);
+    peer.session = active;
+    ++sessions_.context.counters.sessions;
+    if (leaving_) {
+        active->begin_leaving();
+    }
+    return *active;
+}
+
+void Peers::put_to_sleep(ActivePeer& active) {
+    Peer& peer = active.peer();
+    if (peer.dormant == nullptr) {
+        peer.dormant = std::pmr::polymorphic_allocator<>(&heap_).new_object<Dormant>();
+    }
+    *peer.dormant = active.dormant();
+    peer.dormant->latest_push = active.transfers.latest_push();
+    peer.session = nullptr;
+    --sessions_.context.counters.sessions;
+    delete &active;
+}
+
+void Peers::begin_leaving() {
+    leaving_ = true;
+    for (ActivePeer& active : active_) {
+        active.begin_leaving();
+    }
+}
+
+} // namespace ibring

@@ -1,0 +1,58 @@
+// The thread that advances the engine while the program is away from MPI. It never calls Open MPI.
+//
+// While the program polls, it keeps pushing an alarm back, and the thread does not run at all. When the alarm
+// goes off, the thread takes over, and sleeps on the fabric and on the memory's watch until the program
+// returns.
+#pragma once
+
+#include "common/owned.hpp"
+#include "engine/engine.hpp"
+#include "engine/gate.hpp"
+
+#include <thread>
+
+namespace ibring {
+
+class ProgressThread final : private StandIn {
+public:
+    /// Nobody may be inside the gate, here or in the destructor. Throws Error.
+    ProgressThread(Engine& engine, Gate& gate, AnyFabric& fabric, PinnedMemory& memory, Counters& counters);
+    ~ProgressThread() override;
+
+private:
+    /// What the thread sleeps on, besides the alarm.
+    struct Duty {
+        bool is_on = false;
+        std::optional<Time> timeout;
+    };
+
+    // On the program's thread.
+    void note_polling(Time now) override;
+    void expect_work() override;
+    void note_return();
+
+    // On this thread, but for the first.
+    void set_alarm(Time delay);
+    void run();
+    /// True if the alarm has gone off.
+    bool sleep(const Duty& duty);
+    Duty work();
+
+    Engine& engine_;
+    Gate& gate_;
+    AnyFabric& fabric_;
+    PinnedMemory& memory_;
+    Counters& counters_;
+    OwnedDescriptor alarm_;
+    std::atomic<bool> stopping_ = false;
+
+    // Guarded by the gate.
+    Time patience_; ///< How long the program may be away before the thread takes over.
+    Time next_push_{};
+    Time poll_period_{};
+    bool was_useful_ = false;
+
+    std::thread thread_;
+};
+
+} // namespace ibring

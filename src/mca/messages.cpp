@@ -1,0 +1,118 @@
+#include "mca/messages.hpp"
+
+#include "btl_interface.hpp"
+#include "mca/descriptors.hpp"
+
+#include <fmt/format.h>
+
+namespace ibring::mca {
+namespace {
+
+Module* progressing = nullptr; ///< btl_progress takes no argument.
+
+[[noreturn, gnu::cold, gnu::noinline]] void refuse_tag(Module& module, const Peer& from, std::uint8_t tag) {
+    module.fail(Error("",
+                      fmt::format("{} sent a message with tag {}, which nothing here receives",
+                                  module.describe(from.id), tag),
+                      "give every rank the same Open MPI, and the same pml and osc parameters"));
+}
+
+/// Hands a message to Open MPI.
+struct Deliver {
+    Module& module;
+
+    [[gnu::always_inline]] void operator()(Peer& from, std::uint8_t tag, Bytes payload) const {
+        const Gate::Outside outside(module.gate);
+        if (tag >= MCA_BTL_TAG_MAX || mca_btl_base_active_message_trigger[tag].cbfunc == nullptr)
+            [[unlikely]] {
+            refuse_tag(module, from, tag);
+        }
+        mca_btl_base_segment_t segment{.seg_addr = {.pval = const_cast<std::byte*>(payload.data())},
+                                       .seg_len = payload.size()};
+        series::call_receiver(mca_btl_base_active_message_trigger[tag], &module, endpoint_of(&from), tag,
+                              segment);
+    }
+};
+
+int progress() noexcept {
+    Module& module = *progressing;
+    return module.guarded([&] {
+        // Pollers must not queue up in front of senders. This one's caller will be back.
+        if (!module.gate.try_enter()) [[unlikely]] {
+            return 0;
+        }
+        const Gate::Entered entered(module.gate, std::adopt_lock);
+        return static_cast<int>(module.pass(Deliver{module}));
+    });
+}
+
+/// Only reads the convertor. Data that needs packing is left to btl_send.
+[[gnu::noinline]] int send_now(Btl* btl, Endpoint* endpoint, opal_convertor_t* convertor, void* header,
+                               std::size_t header_size, std::size_t payload_size, std::uint8_t order,
+                               std::uint32_t flags, mca_btl_base_tag_t tag,
+                               mca_btl_base_descriptor_t** instead) noexcept {
+    Module& module = Module::of(btl);
+    const auto try_send = [&] {
+        const Bytes payload = payload_size == 0 ? Bytes{} : in_place(convertor, payload_size);
+        const auto lock = module.lock();
+        return module.engine().try_send(peer_of(endpoint), tag,
+                                        {static_cast<const std::byte*>(header), header_size}, payload);
+    };
+    // ob1 offers up to 256 bytes and its header, whatever the eager limit.
+    const std::size_t size = header_size + payload_size;
+    if (size <= btl->btl_eager_limit && (payload_size == 0 || lies_in_place(convertor)) &&
+        module.guarded(try_send)) [[likely]] {
+        return OPAL_SUCCESS;
+    }
+    if (instead != nullptr) {
+        *instead = size <= btl->btl_eager_limit ? btl->btl_alloc(btl, endpoint, order, size, flags) : nullptr;
+    }
+    return OPAL_ERR_OUT_OF_RESOURCE;
+}
+
+/// The shortest messages. Apart from `send_now`, so that they pay for none of its registers or stack.
+int send_express(Btl* btl, Endpoint* endpoint, opal_convertor_t* convertor, void* header,
+                 std::size_t header_size, std::size_t payload_size, std::uint8_t order, std::uint32_t flags,
+                 mca_btl_base_tag_t tag, mca_btl_base_descriptor_t** instead) noexcept {
+    Gate& gate = Module::of(btl).gate;
+    if ((payload_size == 0 || lies_in_place(convertor)) && gate.try_enter_unlocked()) [[likely]] {
+        const Bytes payload = payload_size == 0 ? Bytes{} : in_place(convertor, payload_size);
+        const bool sent = Engine::try_express(peer_of(endpoint), tag,
+                                              {static_cast<const std::byte*>(header), header_size}, payload);
+        gate.leave_unlocked();
+        if (sent) [[likely]] {
+            return OPAL_SUCCESS;
+        }
+    }
+    return send_now(btl, endpoint, convertor, header, header_size, payload_size, order, flags, tag, instead);
+}
+
+/// Never refuses. Returns 1 if the message has left, and 0 if a callback will say so.
+int send(Btl* btl, Endpoint* endpoint, mca_btl_base_descriptor_t* message, mca_btl_base_tag_t tag) noexcept {
+    Module& module = Module::of(btl);
+    auto& descriptor = static_cast<Descriptor&>(*message);
+    address(descriptor, endpoint, tag);
+    return module.guarded([&] {
+        const auto lock = module.lock();
+        if (!module.engine().send(peer_of(endpoint), descriptor)) {
+            return 0;
+        }
+        finish(descriptor, (descriptor.des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK) != 0, OPAL_SUCCESS);
+        return 1;
+    });
+}
+
+} // namespace
+
+void install_messages(Module& module) {
+    module.btl_sendi = send_express;
+    module.btl_send = send;
+    module.progress_function = progress;
+    progressing = &module;
+}
+
+void deliver_message(void* module, Peer& from, std::uint8_t tag, Bytes payload) {
+    Deliver{*static_cast<Module*>(module)}(from, tag, payload);
+}
+
+} // namespace ibring::mca

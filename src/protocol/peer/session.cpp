@@ -1,0 +1,504 @@
+// A session's traffic: records out, records in, and acknowledgements.
+#include "protocol/peer/session.hpp"
+
+#include "wire/trace.hpp"
+
+#include <algorithm>
+
+namespace ibring {
+namespace {
+
+using wire::Kind;
+using wire::Lane;
+
+/// How long a datagram's acknowledgement waits for a record to ride on.
+constexpr Time datagram_ack_delay = std::chrono::milliseconds(1);
+
+} // namespace
+
+std::string_view name_of(Session::State state) {
+    constexpr std::array names{"unconnected", "connecting", "connected", "recovering",
+                               "left",        "vanished",   "failed"};
+    return names.at(static_cast<std::size_t>(state));
+}
+
+Session::Claim::Claim(Session& session, On what) : count_(&session.claims_[static_cast<std::size_t>(what)]) {
+    ++*count_;
+    session.watch();
+    if (session.carrier_ == nullptr) {
+        session.connect();
+    }
+}
+
+Session::Session(SessionServices& services, Peer& peer, const Dormant& from)
+    : counters_(services.context.counters), peer_(peer),
+      stream_(from.position, services.context.settings.receive_window, counters_), services_(services),
+      context_(services.context), routes_(context_, services.rails, services.budget, peer),
+      ending_(from.ending) {
+    watch();
+}
+
+Session::~Session() {
+    assert(claims_ == decltype(claims_){});
+    services_.scheduler.cancel_waits(*this);
+}
+
+Session::State Session::state() const {
+    if (ending_) {
+        return *ending_;
+    }
+    if (outage_) {
+        return State::recovering;
+    }
+    if (carrier_ != nullptr) {
+        return State::connected;
+    }
+    return links_.empty() && !routes_.is_connecting() ? State::unconnected : State::connecting;
+}
+
+bool Session::depends_on_peer() const {
+    // Notices about links do not count: they matter only to a peer that is still there.
+    const auto matters = [](const StoredRecord& record) { return record.kind != Kind::link_lost; };
+    const Outbound& messages = stream_.out(Lane::messages);
+    return claims_ != decltype(claims_){} || outbox_.has_messages() || messages.landed() != messages.next() ||
+           std::ranges::any_of(outbox_.control(), matters) ||
+           std::ranges::any_of(stream_.out(Lane::control).retained(), matters);
+}
+
+bool Session::is_busy() const {
+    return claims_ != decltype(claims_){} || is_backlogged(Lane::messages) || is_backlogged(Lane::control);
+}
+
+bool Session::is_backlogged(Lane lane) const {
+    return stream_.out(lane).is_replaying() ||
+           (lane == Lane::messages ? outbox_.has_messages() : !outbox_.control().empty());
+}
+
+const PeerCard* Session::learn() {
+    if (routes_.card() == nullptr) {
+        auto card = services_.directory.card_of(peer_);
+        if (card && routes_.learn(std::move(*card), links_)) {
+            stream_.set_peer_window(routes_.card()->terms.receive_window);
+        }
+    }
+    return routes_.card();
+}
+
+Channel* Session::channel() {
+    return carrier_ != nullptr ? static_cast<Channel*>(carrier_) : datagrams();
+}
+
+DatagramChannel* Session::datagrams() {
+    if (!datagrams_ && context_.capabilities.datagrams.size != 0) {
+        const PeerCard* card = learn();
+        const auto route =
+            card != nullptr && card->terms.datagram_size != 0 ? routes_.usable() : std::nullopt;
+        if (route) {
+            datagrams_.emplace(context_, peer_, *card, *services_.rails.datagram_port(route->local), *route);
+        }
+    }
+    return datagrams_ ? &*datagrams_ : nullptr;
+}
+
+Link* Session::express_link() const {
+    const bool clear = carrier_ != nullptr && carrier_->has_express_ring() &&
+                       !is_backlogged(Lane::messages) && !context_.traces_records();
+    return clear ? carrier_ : nullptr;
+}
+
+/// Sends on the present channel. What blocks it may be over already, unseen.
+template <typename Send>
+Blocked Session::send_now(Send send) {
+    Channel* const used = channel();
+    if (used == nullptr) {
+        return {Resource::link};
+    }
+    Blocked blocked = send(*used);
+    if (blocked) {
+        used->flush_ring();
+        if (blocked.on == Resource::credits) {
+            poll_reports();
+        } else if (blocked.on != Resource::link) {
+            services_.rails.poll(blocked.rail);
+        }
+        blocked = send(*used);
+    }
+    used->flush_ring();
+    note_sent(*used);
+    return blocked;
+}
+
+void Session::note_sent(const Channel& used) {
+    if (&used != carrier_) {
+        datagrams_end_ = {stream_.out(Lane::messages).next(), stream_.out(Lane::control).next()};
+        if (const auto deadline = datagrams_->deadline()) {
+            services_.scheduler.set_timer(*this, *deadline);
+        }
+        connect();
+    }
+    watch();
+}
+
+bool Session::try_send(std::uint8_t tag, const Payload& payload) {
+    const Channel* const used = is_alive() && !is_backlogged(Lane::messages) ? channel() : nullptr;
+    if (used == nullptr || payload.size() > Stream::longest_payload(*used, Lane::messages)) {
+        return false;
+    }
+    learn();
+    const Outgoing record{Kind::message, payload, Urgency::data, tag};
+    const bool sent = !send_now([&](Channel& by) { return stream_.send(by, record); });
+    counters_.datagram_sends += sent && used != carrier_ ? 1 : 0;
+    return sent;
+}
+
+bool Session::send(Message& message) {
+    assert(is_alive());
+    if (!is_backlogged(Lane::messages)) {
+        const Blocked blocked = send_now([&](Channel& by) { return outbox_.send(stream_, by, message); });
+        if (!blocked) {
+            counters_.datagram_sends += carrier_ == nullptr ? 1 : 0;
+            return true;
+        }
+        wait_for(blocked);
+    }
+    ++counters_.waited_sends;
+    outbox_.push(message);
+    express_ = nullptr;
+    learn();
+    watch();
+    if (carrier_ == nullptr) {
+        connect();
+    }
+    return false;
+}
+
+void Session::send_control(Kind kind, const Payload& payload) {
+    if (!is_alive()) {
+        return;
+    }
+    if (!is_backlogged(Lane::control)) {
+        const Blocked blocked = send_now([&](Channel& by) { return stream_.send(by, {kind, payload}); });
+        if (!blocked) {
+            return;
+        }
+        wait_for(blocked);
+    }
+    outbox_.push_control(kind, payload);
+    watch();
+    if (carrier_ == nullptr) {
+        connect();
+    }
+}
+
+std::size_t Session::send_bulk(Kind kind, Bytes header, Bytes bytes) {
+    if (!is_alive() || is_backlogged(Lane::control)) {
+        return 0;
+    }
+    std::size_t length = 0;
+    const Blocked blocked = send_now([&](Channel& by) {
+        length = std::min(bytes.size(), (by.longest_payload() - header.size()) / 64 * 64);
+        return stream_.send(by, {kind, {header, bytes.first(length)}, Urgency::data});
+    });
+    wait_for(blocked);
+    return blocked ? 0 : length;
+}
+
+void Session::wait_for(Blocked resource) {
+    if (resource.on >= Resource::completion_room) {
+        services_.scheduler.wait_for(*this, resource);
+    } else if (resource.on == Resource::credits && !links_.empty()) {
+        services_.scheduler.await_report(*this);
+    }
+    // Anything else comes with an arrival, a completion or an event, and each of those wakes the session.
+}
+
+void Session::serve() {
+    Scheduler::stop_awaiting_report(*this);
+    if (!stream_.is_delivering()) {
+        closed_links_.clear();
+        closed_rings_.clear();
+    }
+    poll_reports();
+    if (is_alive() && peer_is_leaving_ && !leaving_) {
+        end(State::left);
+    }
+    // From the end, since a link may be closed.
+    for (std::size_t i = links_.size(); i != 0; i = std::min(i, links_.size())) {
+        tend(*links_[--i]);
+    }
+    replay_needs_link_ = false;
+    for (const Lane lane : {Lane::control, Lane::messages}) {
+        if (is_backlogged(lane)) {
+            flush(lane);
+        }
+    }
+    if (ack_wanted_) {
+        acknowledge();
+    }
+    if (owed_datagrams_ != 0) {
+        speak_by_datagram();
+    }
+    if (outage_) {
+        end_outage_if_over();
+    }
+    if (carrier_ == nullptr || routes_.wants_all()) {
+        connect();
+    }
+    express_ = express_link();
+}
+
+void Session::flush(Lane lane) {
+    Channel* const used = channel();
+    if (used == nullptr) {
+        return;
+    }
+    Blocked blocked = stream_.replay(
+        *used, lane, replay_is_repair_ ? counters_.replayed_records : counters_.datagrams_resent);
+    replay_needs_link_ = replay_needs_link_ || blocked.on == Resource::link;
+    if (!blocked) {
+        const std::uint64_t queued_before = counters_.queue_sends;
+        blocked = lane == Lane::control ? outbox_.flush_control(stream_, *used)
+                                        : outbox_.flush_messages(stream_, *used, services_.finished);
+        counters_.datagram_sends += used != carrier_ ? counters_.queue_sends - queued_before : 0;
+    }
+    used->flush_ring();
+    note_sent(*used);
+    wait_for(blocked);
+}
+
+void Session::speak_on(Link& link) {
+    const Acks acks = stream_.acks();
+    bool told = false;
+    wait_for(link.speak(acks, told));
+    if (told) {
+        stream_.note_told(acks);
+    }
+}
+
+void Session::speak_by_datagram() {
+    const auto say = [&](OwedDatagram what, Kind kind, Bytes payload = {}) {
+        if ((owed_datagrams_ & what) != 0 && send_unnumbered(kind, payload)) {
+            owed_datagrams_ &= ~what;
+        }
+    };
+    if ((owed_datagrams_ & owes_card) != 0) {
+        const auto card = make_card(context_.settings, context_.capabilities, context_.fabric.address());
+        // One that does not fit is left out, and the datagram only asks for an answer.
+        say(owes_card, Kind::card, card.size() <= datagrams_->longest_payload() ? Bytes(card) : Bytes());
+    }
+    say(owes_goodbye, Kind::goodbye);
+    say(owes_goodbye_ack, Kind::goodbye_ack);
+}
+
+/// False if it must be tried again. With no way to send it, it counts as lost.
+bool Session::send_unnumbered(Kind kind, Bytes payload) {
+    DatagramChannel* const used = datagrams();
+    if (used == nullptr) {
+        return true;
+    }
+    const Acks acks = stream_.acks();
+    SentCopy unwanted;
+    const Blocked blocked = used->send({kind, {payload}}, acks, unwanted);
+    if (!blocked) {
+        stream_.note_told(acks);
+    }
+    wait_for(blocked);
+    return !blocked || blocked.on == Resource::link;
+}
+
+void Session::acknowledge() {
+    // A link that is closing still takes reports.
+    Link* const link = carrier_ != nullptr || links_.empty() || datagrams_ ? carrier_ : links_.front();
+    ack_wanted_ = false;
+    if (link != nullptr) {
+        link->owe_report();
+        speak_on(*link);
+    } else if (is_alive()) {
+        ack_wanted_ = !send_unnumbered(Kind::ack);
+        counters_.credit_updates += datagrams_ && !ack_wanted_ ? 1 : 0;
+    }
+}
+
+bool Session::poll_reports() {
+    bool is_news = false;
+    for (Link* link : links_) {
+        // The progress thread takes nothing from rings, so it must look ahead for what rides on their
+        // records.
+        if (link->in_ring() != nullptr && !services_.directory.can_ask() && is_backlogged(Lane::messages)) {
+            link->in_ring()->look_ahead(next_message());
+        }
+        const LinkNews news = link->take_news();
+        is_news |= news.released && stream_.note_released(*news.released);
+        is_news |= news.acks && stream_.note(*news.acks);
+        is_news |= news.credits || news.peer_is_leaving;
+        peer_is_leaving_ |= news.peer_is_leaving;
+    }
+    if (carrier_ != nullptr) {
+        carrier_->reclaim_ring(stream_.out(Lane::messages).released());
+    }
+    // Whoever asked may have taken the very news that something else was waiting for.
+    if (is_news &&
+        (is_busy() || peer_is_leaving_ || std::ranges::any_of(links_, &Link::has_something_to_say))) {
+        wake();
+    }
+    return is_news;
+}
+
+void Session::note_acks(const Acks& acks) {
+    if (stream_.note(acks) && datagrams_) {
+        datagrams_->note_answer();
+    }
+}
+
+Session::Next Session::receive(Link* link, const Arrival& arrival, const wire::QueueHeader& header,
+                               Bytes payload) {
+    const Kind kind = header.header.kind;
+    if (context_.traces_records()) [[unlikely]] {
+        context_.trace(Verbosity::records, peer_, "received by {}: {}",
+                       arrival.is_datagram() ? "datagram" : "queue", describe(header.header));
+    }
+    const bool was_busy = is_busy();
+    note_acks(Acks::of(header));
+    if (link != nullptr) {
+        link->note_credits(header.header.credits);
+    } else if (arrival.is_datagram()) {
+        note_datagram(arrival.rail);
+    }
+    if (was_busy || !wire::is_numbered(kind) || std::ranges::any_of(links_, &Link::has_something_to_say)) {
+        wake();
+    }
+    watch();
+
+    if (!wire::is_numbered(kind)) {
+        if (arrival.is_datagram()
+                ? take_datagram_record(kind, payload)
+                : link == nullptr || link->fault() || take_link_record(*link, kind, payload)) {
+            return kind == Kind::ring_offer && link != nullptr && !link->fault() ? Next::ring_offer
+                                                                                 : Next::nothing;
+        }
+        reject(name_of(kind));
+        return Next::nothing;
+    }
+    const Lane lane = wire::lane_of(kind);
+    switch (stream_.in(lane).place_of(header.header.sequence)) {
+    case Inbound::Place::impossible:
+        reject("misnumbered");
+        return Next::nothing;
+    case Inbound::Place::duplicate:
+        ++counters_.duplicate_records;
+        ack_wanted_ = true; // The last one may have been lost.
+        wake();
+        return Next::nothing;
+    case Inbound::Place::early:
+        if (lane == Lane::control) {
+            stream_.keep(header.header.sequence, {header.header, payload}, Path::queue);
+            return Next::nothing;
+        }
+        break;
+    case Inbound::Place::next:
+        break;
+    }
+    return lane == Lane::control ? Next::act : Next::deliver;
+}
+
+void Session::note_datagram(Rail rail) {
+    if (!ack_timer_set_) {
+        ack_timer_set_ = true;
+        services_.scheduler.set_timer(*this, context_.fabric.now() + datagram_ack_delay);
+    }
+    if (carrier_ != nullptr || datagrams() == nullptr) {
+        return;
+    }
+    if (!has_unlanded_datagrams() && datagrams_->timeouts() != 0) {
+        datagrams_->note_answer();
+    }
+    // Answers go back the way that is known to work.
+    if (const auto route = datagrams_->route().local != rail ? routes_.from(rail) : std::nullopt) {
+        datagrams_->reroute(*services_.rails.datagram_port(rail), *route);
+    }
+}
+
+bool Session::take_datagram_record(Kind kind, Bytes payload) {
+    switch (kind) {
+    case Kind::ack:
+        return true;
+    case Kind::card:
+        try {
+            if (routes_.card() == nullptr && !payload.empty() &&
+                routes_.learn(services_.directory.read(peer_.id, payload), links_)) {
+                stream_.set_peer_window(routes_.card()->terms.receive_window);
+            }
+        } catch (const Error&) {
+            return false;
+        }
+        ack_wanted_ = true;
+        return true;
+    case Kind::goodbye:
+        owed_datagrams_ |= owes_goodbye_ack;
+        [[fallthrough]];
+    case Kind::goodbye_ack:
+        if (is_alive() && (kind == Kind::goodbye || leaving_)) {
+            end(State::left);
+        }
+        return true;
+    default:
+        return false;
+    }
+}
+
+void Session::after_control() {
+    if (stream_.ack_is_due(Lane::control)) {
+        acknowledge();
+    }
+}
+
+void Session::keep_message(const RecordView& record) {
+    const std::uint64_t duplicates_before = counters_.duplicate_records;
+    stream_.keep(record.header.sequence, record, Path::queue);
+    if (counters_.duplicate_records != duplicates_before) {
+        ack_wanted_ = true;
+        wake();
+    }
+    expect_follow_up();
+    watch();
+    if (stream_.in(Lane::messages).has_next_kept()) {
+        services_.scheduler.note_deliverable(*this);
+    }
+}
+
+void Session::follow_up(bool by_ring) {
+    const Inbound& messages = stream_.in(Lane::messages);
+    if (messages.has_next_kept()) {
+        services_.scheduler.note_deliverable(*this);
+    }
+    if (stream_.is_delivering()) {
+        expect_follow_up(); // Nothing has been released, so the outermost delivery must come back here.
+        return;
+    }
+    // A blocked writer has filled over half of its ring, so a report for each quarter is enough.
+    std::uint64_t quarter = UINT64_MAX;
+    for (const Link* link : links_) {
+        if (link->in_ring() != nullptr) {
+            quarter = std::min<std::uint64_t>(quarter, link->in_ring()->offer().size / 4);
+        }
+    }
+    // After a ring has gone, the peer counts its last records against the window.
+    const bool by_window = !by_ring || follow_up_after_ == 0;
+    if (stream_.untold_ring_bytes() >= quarter || (by_window && stream_.ack_is_due(Lane::messages))) {
+        acknowledge();
+    }
+    if (!closed_links_.empty() || !closed_rings_.empty()) {
+        wake();
+    }
+    if (!by_ring) {
+        watch();
+    }
+    follow_up_after_ = messages.has_kept() ? 0 : quarter;
+}
+
+void Session::reject(std::string_view what) {
+    give_up(carrier_ != nullptr ? carrier_->route() : Route{},
+            fmt::format("it sent a malformed record ({})", what), report_a_defect);
+}
+
+} // namespace ibring

@@ -1,3 +1,0 @@
-#include "sim/cluster/transport.hpp"
-
-template class ibring::Transport<ibring::sim::SimFabric>;
