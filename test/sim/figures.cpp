@@ -118,11 +118,13 @@ Gather measure_gather(std::size_t senders, std::size_t length) {
         job.send(sender, 0, length);
     }
     job.deliver_all(5s);
-    job.cluster.run_for(8s);
+    job.cluster.run_for(200ms);
     for (PeerId sender = 1; sender <= senders; ++sender) {
         gather.most_stalls =
             std::max(gather.most_stalls, job[sender].counters.datagrams_resent + job[sender].node.stalls);
+        job[sender].kill();
     }
+    job.cluster.run_for(15s);
     gather.pinned_peak = root.peak();
     gather.pinned_after = root.pinned();
     return gather;

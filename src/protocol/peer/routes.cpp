@@ -140,6 +140,8 @@ void Routes::note_refused(Route route, bool answers) {
 void Routes::note_closed(Route route) {
     if (State* state = find(route)) {
         state->linked = false;
+        // Those who were refused try again within a tick, and the place was made for them.
+        state->not_before = context_.fabric.now() + context_.spread(2 * tick_period);
     }
 }
 

@@ -68,6 +68,10 @@ public:
     /// The link that takes new records, or null.
     [[nodiscard]] Link* carrier() const { return carrier_; }
     [[nodiscard]] bool uses_datagrams() const { return datagrams_ && carrier_ == nullptr; }
+    /// Links are too scarce for this peer to have one, and what can go as datagrams should not wait for it.
+    [[nodiscard]] bool is_crowded_out() const {
+        return times_crowded_out_ != 0 && links_.empty() && datagrams_ && !datagrams_->is_silent();
+    }
 
     /// Whether anything would be lost with the peer.
     [[nodiscard]] bool depends_on_peer() const;
@@ -286,6 +290,7 @@ private:
     std::optional<DatagramChannel> datagrams_;
     std::array<std::uint64_t, 2> datagrams_end_{}; ///< By lane: one past the last record that went that way.
     std::size_t datagrams_spent_ = 0;              ///< Records that no longer count towards a link.
+    unsigned times_crowded_out_ = 0;               ///< Each doubles the traffic that earns a link.
     unsigned owed_datagrams_ = 0;
     bool ack_timer_set_ = false;
     bool replay_needs_link_ = false;

@@ -13,6 +13,7 @@ using wire::Lane;
 constexpr Time grace_before_close = std::chrono::milliseconds(100);
 /// Once both ends have drained, only acknowledgements are left, and the last of them can always be lost.
 constexpr Time linger_after_close = std::chrono::milliseconds(10);
+constexpr unsigned most_price_doublings = 10;
 
 } // namespace
 
@@ -23,7 +24,9 @@ LinkBudget::Need Session::link_need() const {
     if (!datagrams_ || datagrams_->is_silent()) {
         return depends_on_peer() ? LinkBudget::Need::required : LinkBudget::Need::none;
     }
-    const bool earned = datagrams_->records_sent() - datagrams_spent_ > context_.settings.link_threshold;
+    const bool earned = datagrams_->records_sent() - datagrams_spent_ >
+                        context_.settings.link_threshold
+                            << std::min(times_crowded_out_, most_price_doublings);
     return (earned && !leaving_) || (outage_ && depends_on_peer()) ? LinkBudget::Need::faster
                                                                    : LinkBudget::Need::none;
 }
@@ -115,6 +118,7 @@ void Session::note_refusal(const Event& event) {
     if (!links_.empty()) {
         return;
     }
+    times_crowded_out_ += event.peer_answers ? 1 : 0;
     last_attempt_ = event.peer_answers ? LastAttempt::answered : LastAttempt::failed;
     if (event.final || !context_.capabilities.reconnects) {
         give_up(event.route, event.cause, event.remedy.empty() ? check_the_path : event.remedy);
@@ -330,6 +334,7 @@ void Session::lose(Link& link, LinkFault fault, bool tell_peer) {
 }
 
 void Session::close_by_agreement(Link& link) {
+    ++times_crowded_out_;
     context_.trace(Verbosity::connections, peer_, "closed the link on {}, to make room",
                    context_.fabric.rail_name(link.route().local));
     ++counters_.links_closed;

@@ -27,18 +27,23 @@ void Atomics::start(Atomic& atomic) {
         atomic.remote % width != 0) {
         warn_of_refusal(services_.directory, session_.peer(), atomic.remote, width);
         conclude(job, Status::refused, 0);
-    } else if (job.handle.pinned_length == job.handle.length && reaches_device()) {
+    } else if (job.handle.pinned_length == job.handle.length && reaches_device() &&
+               !session_.is_crowded_out()) {
         give_to_device(job);
     } else {
-        ++context_.counters.message_atomics;
-        job.request = ++services_.last_request;
-        job.claim = {session_, Session::Claim::On::peer};
-        awaiting_reply_.push_back(job);
-        const wire::AtomicRequest request{
-            job.request,        job.handle.offer,     job.address,
-            job.operands.value, job.operands.compare, static_cast<std::uint64_t>(job.operands.kind)};
-        session_.send_control(wire::Kind::atomic_request, {wire::bytes_of(request)});
+        send_as_record(job);
     }
+}
+
+void Atomics::send_as_record(Job& job) {
+    ++context_.counters.message_atomics;
+    job.request = ++services_.last_request;
+    job.claim = {session_, Session::Claim::On::peer};
+    awaiting_reply_.push_back(job);
+    const wire::AtomicRequest request{job.request,          job.handle.offer,
+                                      job.address,          job.operands.value,
+                                      job.operands.compare, static_cast<std::uint64_t>(job.operands.kind)};
+    session_.send_control(wire::Kind::atomic_request, {wire::bytes_of(request)});
 }
 
 Atomics::Job& Atomics::add_job(const AtomicOperands& operands, std::uint64_t address) {
@@ -62,6 +67,12 @@ void Atomics::give_to_device(Job& job) {
 }
 
 void Atomics::serve() {
+    // Ranks that spin on a lock would otherwise take the links, and starve the one that is to release it.
+    while (!to_launch_.empty() && to_launch_.front().client == nullptr && session_.is_crowded_out()) {
+        Job& job = to_launch_.front();
+        to_launch_.pop_front();
+        send_as_record(job);
+    }
     Link* link = to_launch_.empty() ? nullptr : main_link(session_);
     while (link != nullptr && !link->fault() && !to_launch_.empty()) {
         Job& job = to_launch_.front();

@@ -54,6 +54,7 @@ private:
     Job& add_job(const AtomicOperands& operands, std::uint64_t address);
     [[nodiscard]] bool reaches_device();
     void give_to_device(Job& job);
+    void send_as_record(Job& job);
     void conclude(Job& job, Status status, std::uint64_t old_value);
 
     RmaServices& services_;

@@ -9,6 +9,7 @@ using wire::Kind;
 
 constexpr std::size_t most_direct_jobs = 64;
 constexpr std::size_t most_jobs_needing_owner = 16;
+constexpr std::uint64_t longest_by_datagram = 4 * kib;
 /// Where a link is judged by how long its requests take, none may take long on a healthy one.
 constexpr std::uint64_t longest_timed_request = 16 * mib;
 
@@ -40,7 +41,7 @@ void Transfers::start(Transfer& transfer) {
         return;
     }
     job.needs_owner = job.keyed_from(0) < transfer.length;
-    job.claim = {session_, Session::Claim::On::link};
+    job.claim = {session_, Session::Claim::On::peer};
     if (transfer.length > services_.pinning.chunk_size()) {
         session_.want_all_routes();
     }
@@ -101,7 +102,20 @@ void Transfers::admit(Queue& queue, std::size_t most) {
     }
 }
 
+bool Transfers::goes_by_datagram(const Job& job) const {
+    return session_.is_crowded_out() && job.opened == 0 && job.transfer.length <= longest_by_datagram;
+}
+
 void Transfers::open_chunks(Job& job) {
+    if (goes_by_datagram(job)) {
+        job.link_claim = {};
+        job.unlink();
+        start_copy(add_chunk(job, static_cast<std::uint32_t>(job.transfer.length)));
+        return;
+    }
+    if (!job.link_claim) {
+        job.link_claim = {session_, Session::Claim::On::link};
+    }
     const Link* link = main_link(session_);
     while (link != nullptr && job.chunks.size() < context_.settings.pipeline_depth &&
            open_chunk(job, *link)) {
@@ -154,13 +168,9 @@ bool Transfers::open_chunk(Job& job, const Link& link) {
         is_staged = !pin;
     }
 
-    Chunk& chunk = job.chunks.emplace_back(*this, job);
-    chunk.request = ++services_.last_request;
-    chunk.offset = job.opened;
+    Chunk& chunk = add_chunk(job, chunk_length(job, is_staged && is_keyed));
     chunk.is_staged = is_staged && is_keyed;
-    chunk.length = chunk_length(job, chunk.is_staged);
     chunk.pin = std::move(pin);
-    job.opened += chunk.length;
     pinned_chunks_ += chunk.pin ? 1 : 0;
     if (is_keyed) {
         to_launch_.push_back(chunk);
@@ -173,6 +183,15 @@ bool Transfers::open_chunk(Job& job, const Link& link) {
         session_.send_control(Kind::chunk_request, {wire::bytes_of(range_of(chunk))});
     }
     return true;
+}
+
+Transfers::Chunk& Transfers::add_chunk(Job& job, std::uint32_t length) {
+    Chunk& chunk = job.chunks.emplace_back(*this, job);
+    chunk.request = ++services_.last_request;
+    chunk.offset = job.opened;
+    chunk.length = length;
+    job.opened += length;
+    return chunk;
 }
 
 std::uint32_t Transfers::chunk_length(const Job& job, bool is_staged) const {

@@ -86,6 +86,7 @@ private:
         RailShares launched{};
         Status status = Status::ok;
         Session::Claim claim;
+        Session::Claim link_claim;
         std::list<Chunk> chunks;
     };
 
@@ -98,7 +99,9 @@ private:
 
     void take_push(Job& job);
     void admit(Queue& queue, std::size_t most);
+    [[nodiscard]] bool goes_by_datagram(const Job& job) const;
     void open_chunks(Job& job);
+    Chunk& add_chunk(Job& job, std::uint32_t length);
     bool open_chunk(Job& job, const Link& link);
     void prepare(Job& job, const Link& link);
     [[nodiscard]] std::uint32_t chunk_length(const Job& job, bool is_staged) const;

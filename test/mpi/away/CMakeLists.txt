@@ -18,7 +18,7 @@ ibring_mpi_test(freed_stays_pinned BEDS model rxe ${program} RUN freed_stays_pin
 ibring_mpi_test(idle_threads SOAK model ucx ${program} ALONE RUN idle_threads=10 EXPECT "each ring_sends > 0")
 
 ibring_mpi_test(lock_behind_sends BEDS model HOSTS 2 RANKS 14 ${program} RUN lock_behind_sends
-  EXPECT "rank13 atomics > 0" "rank0 queue_receives >= 130")
+  EXPECT "rank13 atomics > 0" "rank0 queue_receives >= 70")
 ibring_mpi_test(lock_behind_sends_on_links BEDS model HOSTS 2 RANKS 4 PORTS no_atomics no_srq ${program}
   RUN lock_behind_sends lock_while_all_sleep SET link_threshold=0
   EXPECT "rank3 message_atomics > 0" "rank0 thread_requests > 0")

@@ -10,7 +10,8 @@ namespace {
 constexpr Time shortest_gap = 100ns;
 constexpr Time longest_gap = 25ms;
 /// The transport reads the clock only once in so many calls.
-constexpr int calls_after_longest_gap = 8;
+constexpr int calls_after_long_gap = 8;
+constexpr Time long_gap = 500us;
 
 } // namespace
 
@@ -198,7 +199,7 @@ void Process::pass() {
     const std::uint64_t posts = node.posts;
     const bool worked = !leaving_ && on_pass();
     std::size_t events = progress();
-    for (int call = 1; call < calls_after_longest_gap && idle_gap_ == longest_gap && !leaving_; ++call) {
+    for (int call = 1; call < calls_after_long_gap && idle_gap_ >= long_gap && !leaving_; ++call) {
         events += progress();
     }
     const bool busy = events > 0 || worked || node.posts != posts;

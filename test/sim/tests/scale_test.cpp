@@ -103,8 +103,32 @@ TEST(BoundedLinks, APassiveTargetClosesAndReopensLinksWhileItIsAway) {
             ASSERT_EQ(job.wait(atomic), Status::ok);
             EXPECT_EQ(atomic.result, count);
         }
-        EXPECT_GE(job[0].counters.links_closed, 5) << device.name;
+        EXPECT_GT(job[0].counters.links_closed, 0) << device.name;
     }
+}
+
+// As ranks that spin on one lock do.
+TEST(BoundedLinks, EveryClientOfACrowdedTargetIsServed) {
+    constexpr PeerId ranks = 13;
+    constexpr std::size_t turns = 200;
+    Device device = infiniband;
+    device.max_links = 4;
+    Job job(ranks, {}, {device});
+    const auto word = job.buffer(8, {});
+    const Region* window = job[0].engine().offer(word.data(), 8, RegionUse::window, nullptr);
+    std::array<const Awaited<Atomic>*, ranks> pending{};
+    std::array<std::size_t, ranks> done{};
+    const auto all_have_had_their_turns = [&] {
+        for (PeerId client = 1; client < ranks; ++client) {
+            if (pending[client] == nullptr || pending[client]->outcome) {
+                pending[client] = &job.start(client, 0, {.value = 1}, window->handle);
+                ++done[client];
+            }
+        }
+        return std::all_of(done.begin() + 1, done.end(), [](std::size_t count) { return count > turns; });
+    };
+    EXPECT_TRUE(job.cluster.run_until(all_have_had_their_turns, 200ms));
+    EXPECT_LT(job[0].counters.links_closed, 4 * ranks);
 }
 
 TEST(BoundedLinks, MoreBusyPeersThanLinksDoNotThrash) {

@@ -368,12 +368,15 @@ TEST(Failover, OnASingleRailAnAtomicWhoseAnswerIsLostIsReportedAndNotRepeated) {
 TEST(Failover, ALinkThatCannotGetBuffersIsTriedAgain) {
     ProcessSpec spec;
     spec.settings.receive_buffers_min = 2;
-    Job job(3, spec, {iwarp});
+    constexpr PeerId ranks = 12; // More links than the buffers that are left over from the first can serve.
+    Job job(ranks, spec, {iwarp});
     job.stream(1, 0, 1);
     job.cluster.network.model.mischief.failed_registrations = 1;
-    job.send(2, 0);
+    for (PeerId sender = 2; sender < ranks; ++sender) {
+        job.send(sender, 0);
+    }
     job.cluster.run_for(2s);
-    ASSERT_EQ(job.undelivered(), 1);
+    ASSERT_GT(job.undelivered(), 0);
     ASSERT_EQ(job[0].warnings.size(), 1);
     EXPECT_THAT(job[0].warnings[0].what(), HasSubstr("ulimit -l"));
     job.cluster.network.model.mischief.failed_registrations = 0;
