@@ -7,6 +7,16 @@ namespace ibring {
 
 using wire::Kind;
 
+std::size_t Engine::drain_rest(Session& session, InRing& ring) {
+    std::size_t count = 0;
+    while (count + 1 < batch && !ring.is_dismantled() && ring.may_hold(session.next_message()) &&
+           deliver_from(session, ring, receiver_)) {
+        ++count;
+    }
+    session.after_ring_deliveries();
+    return count;
+}
+
 std::size_t Engine::handle_events() {
     std::size_t count = 0;
     for (; const auto event = context_.fabric.next_event(); ++count) {

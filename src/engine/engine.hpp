@@ -136,27 +136,31 @@ private:
         for (std::size_t left = rings.per_pass(); left != 0; --left) {
             const RingTable::Polled& entry = rings.next_in_turn();
             if (entry.ring->may_hold(entry.session->next_message())) {
-                return drain_ring(*entry.session, *entry.ring, *entry.link, receiver);
+                return drain_ring(*entry.session, *entry.ring, receiver);
             }
         }
         return 0;
     }
 
     /// A callback may close the ring or its link. Both are then kept until the session is next served.
-    [[gnu::always_inline]] std::size_t drain_ring(Session& session, InRing& ring, const Link& link,
-                                                  const auto& receiver) {
-        std::size_t count = 0;
-        do {
-            const wire::Header* header = session.take_from(ring);
-            if (header == nullptr) [[unlikely]] {
-                break;
-            }
-            ++count;
-            deliver_record(session, header->kind, header->tag, RingReader::payload_of(*header), Path::ring,
-                           receiver);
-        } while (ring.may_hold(session.next_message()) && link.in_ring() == &ring && count < batch);
-        session.after_ring_deliveries();
-        return count;
+    [[gnu::always_inline]] std::size_t drain_ring(Session& session, InRing& ring, const auto& receiver) {
+        if (!deliver_from(session, ring, receiver)) [[unlikely]] {
+            return 0;
+        }
+        if (ring.may_hold(session.next_message()) || session.is_follow_up_due()) {
+            return 1 + drain_rest(session, ring);
+        }
+        return 1;
+    }
+
+    [[gnu::always_inline]] bool deliver_from(Session& session, InRing& ring, const auto& receiver) {
+        const wire::Header* header = session.take_from(ring);
+        if (header == nullptr) [[unlikely]] {
+            return false;
+        }
+        deliver_record(session, header->kind, header->tag, RingReader::payload_of(*header), Path::ring,
+                       receiver);
+        return true;
     }
 
     [[gnu::always_inline]] void deliver_record(Session& session, wire::Kind kind, std::uint8_t tag,
@@ -188,6 +192,7 @@ private:
     std::size_t call_back();
 
     // arrivals.cpp
+    std::size_t drain_rest(Session& session, InRing& ring);
     std::size_t handle_events();
     void handle(const Event& event);
     std::size_t take_news();

@@ -35,6 +35,8 @@ public:
     [[nodiscard]] const RemoteKey& key() const { return memory_.registration().remote_key; }
     [[nodiscard]] std::uint64_t end_sequence() const { return reader_.end_sequence(); }
 
+    [[nodiscard]] bool is_dismantled() const { return dismantled_; }
+
     /// Cheap, and true for a record that has only begun to land.
     [[nodiscard]] bool may_hold(std::uint64_t sequence) const {
         return reader_.next_sequence() == static_cast<std::uint32_t>(sequence);
@@ -72,6 +74,7 @@ public:
 
     /// For a ring in which nothing more can land: passes each record that is left to `keep`, with its number.
     void empty_into(std::uint64_t next_expected, const auto& keep) {
+        dismantled_ = true;
         walk(reader_, next_expected, [&](std::uint64_t sequence, const wire::Header& header) {
             released_ = header.released;
             keep(sequence, RecordView{header, RingReader::payload_of(header)});
@@ -94,6 +97,7 @@ private:
 
     RingReader reader_;
     std::uint32_t released_ = 0;
+    bool dismantled_ = false;
     std::uint64_t noted_until_ = 0;
     std::optional<RingReader> scout_;
     std::optional<std::uint32_t> scouted_;

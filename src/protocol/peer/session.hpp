@@ -142,8 +142,9 @@ public:
     /// These go around the callback for a message record, and one of the next two after a run of them.
     [[gnu::always_inline]] void begin_delivery() { stream_.begin_delivery(); }
     [[gnu::always_inline]] void end_delivery() { stream_.end_delivery(); }
-    [[gnu::always_inline]] void after_ring_deliveries() {
-        if (stream_.untold_ring_bytes() >= follow_up_after_) [[unlikely]] {
+    [[nodiscard]] bool is_follow_up_due() const { return stream_.untold_ring_bytes() >= follow_up_after_; }
+    void after_ring_deliveries() {
+        if (is_follow_up_due()) {
             follow_up(true);
         }
     }
