@@ -15,6 +15,6 @@ add_test(NAME sim.seeds COMMAND ibring-sim --seeds 500)
 set_tests_properties(sim.seeds PROPERTIES LABELS sim TIMEOUT 300)
 
 ibring_test(sim.protocol LABEL sim LIBRARIES ibring_sim
-  SOURCES tests/away_test.cpp tests/fabric_test.cpp tests/messages_test.cpp tests/scale_test.cpp
+  SOURCES tests/away_test.cpp tests/fabric_test.cpp tests/messages_test.cpp tests/push_test.cpp tests/scale_test.cpp
     tests/transfers_test.cpp)
 ibring_test(sim.threads LABEL sim LIBRARIES ibring_sim SOURCES tests/threads_test.cpp)
