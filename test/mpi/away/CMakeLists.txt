@@ -2,7 +2,7 @@
 ibring_mpi_program(ibring-away-test away.cpp many_peers.cpp)
 set(program PROGRAM ibring-away-test)
 
-ibring_mpi_test(away CORE BEDS model ucx siw SOAK rxe ${program}
+ibring_mpi_test(away CORE THREADS BEDS model ucx siw SOAK rxe ${program}
   RUN acks_wait_for_receiver fresh_buffers_leave held_isends get_behind_messages unreceived=warm
   SET peer_timeout=600
   EXPECT "each thread_takeovers > 0" "sum thread_requests > 0" "each link_failures == 0")

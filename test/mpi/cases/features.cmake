@@ -10,7 +10,7 @@ set(one_sided put_and_get requests_and_flushes accumulate accumulate_one fetch_a
 ibring_mpi_test(one_sided CORE BEDS model ucx siw SOAK rxe RUN ${one_sided} EXPECT "each puts > 0" "each gets > 0")
 
 # Ranks of one host lock a window with the CPU's atomics, so only two hosts use ibring's.
-ibring_mpi_test(one_sided_between_hosts CORE BEDS model hosts HOSTS 2 RANKS 4
+ibring_mpi_test(one_sided_between_hosts CORE BEDS model SOAK hosts HOSTS 2 RANKS 4
   RUN sleeping_target fetch_and_op=20 compare_and_swap=5 accumulate accumulate_one
   EXPECT "each atomics >= 20" "each message_atomics == 0")
 ibring_mpi_test(one_sided_modes CORE THREADS BEDS model SOAK hosts HOSTS 2

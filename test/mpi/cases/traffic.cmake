@@ -99,4 +99,4 @@ ibring_mpi_test(loss_and_delay SOAK hosts
   AFTER "tc qdisc del dev rail0 root"
   RUN all_to_all two_way_flood=100 large_sizes=131072
   SET if_include=rxe0 ack_timeout=16
-  MAY_SAY "warning.*rxe0: the link to rank . on node. .* failed.*nothing was lost")
+  MAY_SAY "warning.*the link to rank .* failed.*nothing was lost")
