@@ -100,7 +100,14 @@ void VerbsFabric::close_datagrams() {
 
 std::vector<Route> VerbsFabric::routes(Bytes address) const {
     const auto peer = decode_address(address);
-    return peer ? find_routes(address_, *peer) : std::vector<Route>{};
+    if (!peer) {
+        return {};
+    }
+    std::vector<Route> found = find_routes(address_, *peer);
+    if (found.size() > 1) {
+        std::ranges::copy(find_spare_routes(address_, *peer), std::back_inserter(found));
+    }
+    return found;
 }
 
 std::string VerbsFabric::remote_rail_name(Bytes address, Rail rail) {

@@ -31,10 +31,17 @@ ibring_mpi_test(narrow_path CORE BEDS model HOSTS 2 PORTS "node1/ path_mtu=1500"
   SAYS "${narrow} 1024 bytes" EXPECT ${healthy})
 ibring_mpi_test(path_narrows BEDS model HOSTS 2 RUN path_narrows
   SAYS "${narrow} 1024 bytes" MAY_SAY "warning.*model0.*link to rank" EXPECT "sum link_failures > 0")
+ibring_mpi_test(one_narrow_rail BEDS model HOSTS 2 PORTS "model1 prefix=1" "node1/model0 path_mtu=1500"
+  RUN exchange=4 large_sizes=1048576 MAY_SAY "${narrow} 1024 bytes" EXPECT ${healthy} "each rail1_bytes > rail0_bytes")
 foreach(connector ud rdmacm)
   ibring_mpi_test(narrow_path_${connector} SOAK hosts BEFORE "narrow rail0 1024" AFTER "narrow rail0 off"
     SET if_include=rxe0 connector=${connector} ack_timeout=16 RUN large_sizes=131072 SAYS "${narrow} 512 bytes")
 endforeach()
+
+ibring_mpi_test(crossed_cables BEDS model HOSTS 2 PORTS model1 "node0/model1 network=1" "node1/model0 network=1"
+  RUN all_to_all exchange=4 large_sizes=1048576 EXPECT ${healthy} "each rail0_bytes > 0" "each rail1_bytes > 0")
+ibring_mpi_test(stopped_peer BEDS model SOAK rxe siw SET peer_timeout=1 RUN stopped_before_contact=11
+  EXPECT "each peer_failures == 0")
 
 ibring_mpi_test(two_way_puts BEDS siw RUN two_way_puts=256 EXPECT "each link_failures == 0" "each puts > 0")
 

@@ -86,7 +86,8 @@ inline Discovery tuned_discovery(const Settings& settings) {
 /// A fabric with a little registered memory.
 class Rank {
 public:
-    Rank(PeerId self, const Settings& settings) : id(self), fabric(tuned_discovery(settings), log(), self) {
+    Rank(PeerId self, const Settings& settings) : Rank(tuned_discovery(settings), self) {}
+    Rank(const Discovery& discovery, PeerId self) : id(self), fabric(discovery, log(), self) {
         EXPECT_EQ(
             fabric.registrar().register_memory(memory.data(), memory.size(), Access::all, all_rails, pinned),
             0);

@@ -58,7 +58,11 @@ TEST(Kernel, OneRailWithoutAtomicsTurnsThemOff) {
 }
 
 TEST(Kernel, TheOtherRailOutlivesAFailedDevice) {
-    Rank a(1, {.cq_size = 4});
+    Discovery tiny_queues = tuned_discovery({});
+    for (Device& device : tiny_queues.devices) {
+        device.profile.cq_size = 4;
+    }
+    Rank a(tiny_queues, 1);
     Rank b(2, {});
     a.connect(b, 1);
     const Linked doomed(a, b);
