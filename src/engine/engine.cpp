@@ -117,6 +117,7 @@ void Engine::start(Peer& to, Atomic& atomic) {
 
 void Engine::abandon(Peer& peer) {
     peers_.activate(peer).abandon();
+    directory_.forget_failure(peer); // The progress thread may have found it first.
 }
 
 std::size_t Engine::progress_beyond_rings() {

@@ -38,6 +38,10 @@ public:
     bool is_first_failover_on(Rail rail) { return is_first(rail); }
     bool is_first_shortage() { return is_first(max_rails); }
 
+    void forget_failure(const Peer& peer) {
+        std::erase_if(pending_,
+                      [&](const auto& notice) { return notice.is_failure && notice.peer == &peer; });
+    }
     [[nodiscard]] bool has_notices() const { return !pending_.empty(); }
     Notice next_notice();
 
