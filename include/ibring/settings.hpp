@@ -79,8 +79,8 @@ struct Settings {
     std::size_t eager_limit = 28 * kib; ///< Open MPI's header included.
     std::size_t ring_size = 64 * kib;
     std::size_t max_rings = 32;
-    std::size_t ring_threshold = 16;     ///< Messages that earn a ring.
-    std::size_t burst_limit = 512 * kib; ///< Buffers up to this size may be copied instead of registered.
+    std::size_t ring_threshold = 16;   ///< Messages that earn a ring.
+    std::size_t burst_limit = 2 * mib; ///< Buffers up to this size may be copied instead of registered.
 
     // Large messages
     RendezvousMode rendezvous = RendezvousMode::read;

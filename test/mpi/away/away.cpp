@@ -219,9 +219,7 @@ SCENARIO(idle_threads) {
 
 // Erroneous, and common. With an argument, the two have talked before.
 SCENARIO(unreceived) {
-    if (!argument().empty()) {
-        ping_pong(100, partner());
-    }
+    ping_pong(argument().empty() ? 1 : 100, partner()); // The latter earns a link and a ring.
     if (leads()) {
         static Sends sends(MPI_Isend, 500, 1000, partner());
         sends.let_go();

@@ -34,7 +34,7 @@ ibring_mpi_test(bench_names_another_transport BEDS ucx
 
 ibring_mpi_test(low_latency_profile BEDS model ucx CORE PROGRAM ibring-bench
   MPIRUN --tune ${profiles}/low-latency.conf RUN --sizes=8,1m --time=0 --verify
-  EXPECT "each queue_sends < 16" "each pinned_peak > 1048576")
+  EXPECT "each ring_sends > queue_sends" "each pinned_peak > 1048576")
 ibring_mpi_test(low_memory_profile BEDS model ucx CORE PROGRAM ibring-bench
   MPIRUN --tune ${profiles}/low-memory.conf RUN --sizes=8,1m --time=0 --verify
   EXPECT "each pinned_peak < 1048576")

@@ -81,8 +81,25 @@ TEST(Away, AtomicsAndPutsPassMessagesThatNobodyTakes) {
     }
 }
 
+TEST(Away, APeerThatTheHostAbandonsIsNotReportedThoughTheThreadFoundItDead) {
+    Job job(2, {}, {shared_memory});
+    job.warm_up(0, 1);
+    job[1].stop(1h);
+    job.send(0, 1);
+    job[0].pause(1s);
+    job[1].kill();
+    ASSERT_TRUE(job.cluster.run_until([&] { return job[0].counters.peer_failures == 1; }, 900ms));
+    std::size_t reports = 0;
+    job[0].on_peer_failed = [&](Peer&, const Error&) { ++reports; };
+    job[0].engine().abandon(job[0].peer(1));
+    job.cluster.run_for(2s);
+    EXPECT_EQ(reports, 0);
+}
+
 TEST(Away, AGetPassesTransfersThatWaitForAStoppedOwner) {
-    Job job(2);
+    ProcessSpec spec;
+    spec.settings.burst_limit = 0;
+    Job job(2, spec);
     job.warm_up(0, 1);
     const auto word = job.buffer(8, std::byte{7});
     const Region* window = job[1].engine().offer(word.data(), 8, RegionUse::window, nullptr);

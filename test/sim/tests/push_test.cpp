@@ -33,13 +33,15 @@ protected:
 
     std::span<std::byte> noisy(std::size_t length) {
         const auto bytes = job.buffer(length, {});
-        std::ranges::copy(noise(length, ++buffers), bytes.begin());
+        for (std::size_t offset = 0; offset < length; offset += small_page) {
+            std::ranges::copy(noise(std::min(small_page, length - offset), ++pages), &bytes[offset]);
+        }
         return bytes;
     }
     [[nodiscard]] std::uint64_t chunks_asked_for() { return job[0].counters.copied_chunks; }
 
     Job job{2};
-    std::uint64_t buffers = 0;
+    std::uint64_t pages = 0;
 };
 
 TEST_F(Push, ServesAGetThatBeginsBeforeDuringOrAfterIt) {
@@ -96,7 +98,7 @@ TEST(PushInbox, AsksAgainForWhatASleepingSessionDropped) {
     PushInbox woken(awake.latest());
     EXPECT_FALSE(woken.claim(7));
     EXPECT_TRUE(woken.claim(8));
-    EXPECT_FALSE(woken.keep(9, noise(wire::longest_push + 1, 1)));
+    EXPECT_FALSE(woken.keep(9, std::vector<std::byte>(wire::longest_push + 1)));
 }
 
 } // namespace
