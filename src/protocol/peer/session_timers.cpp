@@ -179,7 +179,8 @@ void Session::follow_outage(Time now, bool waiting) {
     const bool stranded =
         std::ranges::none_of(links_, &Link::may_post) && link_need() == LinkBudget::Need::required;
     // A first attempt may queue behind thousands of others. The fabric says when it has failed.
-    const bool never_failed = !outage_ || (!outage_->lost_link && last_attempt_ == LastAttempt::none);
+    const bool never_failed = !outage_ || (!outage_->lost_link && last_attempt_ == LastAttempt::none &&
+                                           outage_->wasted <= longest_step);
     const bool first_attempt = never_failed && routes_.is_connecting();
     const bool awaits_turn =
         last_attempt_ == LastAttempt::none && !routes_.is_connecting() && !services_.budget.has_room();
