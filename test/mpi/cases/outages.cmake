@@ -10,7 +10,7 @@ set(rail0_shows "sum replayed_records > 0")
 set(rail1_shows "each rail0_bytes > rail1_bytes")
 foreach(rail 0 1)
   set(fails RUN rail_fails=${rail} rail_returns=${rail} EXPECT ${recovered} ${rail${rail}_shows} "each connections > 2")
-  ibring_mpi_test(rail${rail}_fails CORE THREADS BEDS model ${two_rails} ${fails} SAYS "warning.*model${rail}")
+  ibring_mpi_test(rail${rail}_fails THREADS BEDS model ${two_rails} ${fails} SAYS "warning.*model${rail}")
   ibring_mpi_test(rail${rail}_fails SOAK hosts AFTER ${restore} ${fails}
     SAYS "warning.*rxe${rail}")
 endforeach()

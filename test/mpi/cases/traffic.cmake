@@ -10,7 +10,7 @@ ibring_mpi_test(messages CORE BEDS model ucx rxe siw
   EXPECT ${through_rings} "each gets > 0" "each pipeline_chunks > 0" "sum credit_updates > 0"
     "each link_failures == 0")
 
-ibring_mpi_test(messages_between_hosts CORE BEDS model HOSTS 2 RANKS 4
+ibring_mpi_test(messages_between_hosts BEDS model HOSTS 2 RANKS 4
   RUN ${sizes} all_to_all datatypes one_way_stream two_way_flood burst_then_finalize
   EXPECT ${through_rings} "each gets > 0" "each link_failures == 0")
 
@@ -40,7 +40,7 @@ ibring_mpi_test(many_senders CORE BEDS ${one_host} RANKS 4
   EXPECT "rank0 rings_granted > 2" "rank0 rings_recalled > 1" "rank0 ring_receives > 0"
     "rank0 queue_receives > 0" "sum waited_sends > 0" "each link_failures == 0")
 
-ibring_mpi_test(paths CORE BEDS ${one_host}
+ibring_mpi_test(paths BEDS ${one_host}
   RUN ring_ping_pong fresh_buffer reused_buffer)
 
 ibring_mpi_test(write_rendezvous BEDS ${one_host}

@@ -32,10 +32,10 @@ ibring_mpi_test(bench_names_another_transport BEDS ucx
   COMMAND ${launcher} --oversubscribe -n 2 --mca btl ^ibring,tcp,openib,ofi,uct ${bench} latency:8 --time=0
   SAYS "Transport: NOT ibring")
 
-ibring_mpi_test(low_latency_profile BEDS model ucx CORE PROGRAM ibring-bench
+ibring_mpi_test(low_latency_profile BEDS model ucx PROGRAM ibring-bench
   MPIRUN --tune ${profiles}/low-latency.conf RUN --sizes=8,1m --time=0 --verify
   EXPECT "each ring_sends > queue_sends" "each pinned_peak > 1048576")
-ibring_mpi_test(low_memory_profile BEDS model ucx CORE PROGRAM ibring-bench
+ibring_mpi_test(low_memory_profile BEDS model ucx PROGRAM ibring-bench
   MPIRUN --tune ${profiles}/low-memory.conf RUN --sizes=8,1m --time=0 --verify
   EXPECT "each pinned_peak < 1048576")
 
