@@ -91,15 +91,6 @@ Sighting PinnedMemory::sight(const std::byte* base, std::size_t length, Access a
     return sighting;
 }
 
-Pin PinnedMemory::cached(std::byte* base, std::size_t length, Access access, std::size_t eager_up_to) {
-    const Sighting::Kind kind = sight(base, length, access).kind;
-    if (kind == Sighting::Kind::uncacheable || (kind == Sighting::Kind::fresh && length > eager_up_to)) {
-        ++counters_.cache_misses;
-        return {};
-    }
-    return cached(base, length, access);
-}
-
 Pin PinnedMemory::cached(std::byte* base, std::size_t length, Access access) {
     const AddressRange range = AddressRange::of(base, length);
     Pin found = user_heap_.find(range);

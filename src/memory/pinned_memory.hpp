@@ -55,9 +55,6 @@ public:
     /// Empty when the buffer cannot be watched, is too large for the cache, or is refused.
     Pin cached(std::byte* base, std::size_t length, Access access);
 
-    /// Both of these. A fresh buffer of more than `eager_up_to` bytes is left unregistered.
-    Pin cached(std::byte* base, std::size_t length, Access access, std::size_t eager_up_to);
-
     /// What `pin` takes on all rails, and what dropping that pin takes.
     [[nodiscard]] LinearCost registration_cost() const { return on_all_rails(timer_.registering); }
     [[nodiscard]] LinearCost deregistration_cost() const { return on_all_rails(timer_.deregistering); }

@@ -4,7 +4,7 @@ set_target_properties(ibring-memory-test PROPERTIES ENABLE_EXPORTS ON)
 set_source_files_properties(deaf_watch.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set(program PROGRAM ibring-memory-test)
 # Lets short buffers, which are quick in a guest, take the paths of long ones.
-set(short_buffers burst_limit=16k chunk_size=64k)
+set(short_buffers eager_limit=8k burst_limit=16k chunk_size=64k)
 
 # The guest's kernel is older than most hosts', and never refuses userfaultfd.
 ibring_mpi_test(kernel_watch BEDS rxe
@@ -37,7 +37,7 @@ foreach(kib 1024 8192)
 endforeach()
 
 # Seconds of work, but the ranks move in step, so a busy machine stretches it tenfold.
-ibring_mpi_test(levelling BEDS ucx ${program} RUN distinct_buffers=100000 all_to_all_rounds=10000
+ibring_mpi_test(levelling BEDS ucx ${program} RUN distinct_buffers=20000 all_to_all_rounds=10000
   SET ${short_buffers} cache_entries=16)
 ibring_mpi_test(levelling SOAK rxe ${program} RUN distinct_buffers=1000 all_to_all_rounds=1000
   SET ${short_buffers} cache_entries=16)

@@ -49,13 +49,23 @@ bool arrives(Side side, Bytes bytes) {
     return right != 0;
 }
 
-/// Uses a buffer three times, and says whether the cache served the third.
-bool becomes_cached(Side side, Bytes bytes) {
-    CHECK(arrives(side, bytes) && arrives(side, bytes));
-    const ibring::Counters before = counters();
-    CHECK(arrives(side, bytes));
-    const ibring::Counters third = since(before);
-    return third.cache_hits > 0 && third.cache_misses == 0 && third.pipeline_chunks == 0;
+/// The first use is remembered, the second starts the watch, the third is registered, and the fourth is a
+/// hit.
+constexpr int uses_to_a_hit = 4;
+/// An address at which watching has been in vain must come back more often.
+constexpr int most_uses_to_a_hit = 70;
+
+/// Uses a buffer until the cache serves rank 0, and says whether it came to that.
+bool becomes_cached(Side side, Bytes bytes, int most_uses = most_uses_to_a_hit) {
+    int served = 0;
+    for (int use = 1; use <= most_uses && (served == 0 || use <= uses_to_a_hit); ++use) {
+        const ibring::Counters before = counters();
+        CHECK(arrives(side, bytes));
+        const ibring::Counters cost = since(before);
+        served = static_cast<int>(cost.cache_hits > 0 && cost.cache_misses == 0 && cost.pipeline_chunks == 0);
+        MPI_Bcast(&served, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    }
+    return served != 0;
 }
 
 struct Outcome {
@@ -69,7 +79,8 @@ Outcome try_way(const Way& way, Side side, Bytes plain) {
     Outcome outcome;
     const std::byte* first_address = nullptr;
     const auto before = [&](Bytes bytes) {
-        outcome.was_cached = becomes_cached(side, bytes);
+        outcome.was_cached =
+            becomes_cached(side, bytes, way.kind == Kind::uncached ? uses_to_a_hit : most_uses_to_a_hit);
         first_address = bytes.data();
     };
     const auto after = [&](Bytes bytes) {
@@ -135,8 +146,8 @@ SCENARIO(hooked_pages) {
     try_ways(one_chunk, [](const Way& way) { return way.kind == Kind::hooked; });
 }
 
-// With a watch that hears nothing, each way must corrupt a transfer, or its test above proves nothing.
-// The cache holds one entry, so using `plain` clears out the last way's.
+// With a watch that hears nothing from the kernel, each way must corrupt a transfer, or its test above proves
+// nothing. The cache holds one entry, so using `plain` clears out the last way's.
 SCENARIO(stale_pages) {
     deafen_the_watch();
     const Buffer plain(one_chunk);
@@ -144,7 +155,8 @@ SCENARIO(stale_pages) {
         for (const Side side : sides) {
             CHECK(becomes_cached(side, plain.bytes()));
             const Outcome outcome = try_way(way, side, plain.bytes());
-            const bool harmless = way.kind == Kind::advisory || !outcome.same_address;
+            const bool harmless =
+                way.kind == Kind::advisory || way.kind == Kind::wrapped || !outcome.same_address;
             require(way.kind == Kind::uncached || (outcome.was_cached && (harmless || !outcome.arrived)), way,
                     side, outcome);
         }
@@ -217,14 +229,14 @@ SCENARIO(read_only) {
         const int count = static_cast<int>(length);
         fill(out, seed_of(rank()));
         CHECK(mprotect(out.data(), length, PROT_READ) == 0);
-        for (int use = 1; use <= 3; ++use) {
+        for (int use = 1; use <= uses_to_a_hit; ++use) {
             std::memset(in.data(), 0, length);
             const ibring::Counters before = counters();
             MPI_Sendrecv(out.data(), count, MPI_BYTE, partner(), 0, in.data(), count, MPI_BYTE, partner(), 0,
                          MPI_COMM_WORLD, MPI_STATUS_IGNORE);
             verify(in, seed_of(partner()));
             CHECK_THAT(since(before).copied_chunks, ==, 0);
-            CHECK(use < 3 || since(before).cache_hits >= 2);
+            CHECK(use < uses_to_a_hit || since(before).cache_hits >= 2);
         }
     }
 }
@@ -232,7 +244,7 @@ SCENARIO(read_only) {
 SCENARIO(fork_in_flight) {
     const Buffer out(mib, 100);
     const Buffer in(mib, 100);
-    for (Seed round = 0; round < 3; ++round) { // Pipelined, then registered whole, then cached.
+    for (Seed round = 0; round < 3; ++round) { // Pipelined twice, and then registered whole.
         std::array<MPI_Request, 2> requests{};
         fill(out.bytes(), seed_of(round, rank()));
         MPI_Isend(out.data(), out.count(), MPI_BYTE, partner(), 0, MPI_COMM_WORLD, requests.data());

@@ -141,6 +141,7 @@ SCENARIO(distinct_buffers) {
     constexpr std::size_t stride = 4 * length;
     constexpr std::size_t lifetime = 100;
     constexpr std::size_t batch = 10;
+    constexpr int uses_to_be_cached = 3;
     const std::size_t count = argument_or(100'000);
     const auto map = [](std::byte* at, std::size_t size, int protection) {
         void* const mapped =
@@ -155,15 +156,19 @@ SCENARIO(distinct_buffers) {
         std::array<MPI_Request, batch> requests{};
         const std::size_t first = round * batch;
         for (std::size_t i = first; i < first + batch; ++i) {
-            std::byte* const data = map(slot(i).data(), length, PROT_READ | PROT_WRITE);
+            map(slot(i).data(), length, PROT_READ | PROT_WRITE);
             if (leads()) {
                 fill(slot(i), i);
-                MPI_Isend(data, length, MPI_BYTE, partner(), 0, MPI_COMM_WORLD, &requests[i - first]);
-            } else {
-                MPI_Irecv(data, length, MPI_BYTE, partner(), 0, MPI_COMM_WORLD, &requests[i - first]);
             }
         }
-        MPI_Waitall(batch, requests.data(), MPI_STATUSES_IGNORE);
+        for (int use = 0; use < uses_to_be_cached; ++use) {
+            for (std::size_t i = first; i < first + batch; ++i) {
+                MPI_Request* const request = &requests[i - first];
+                leads() ? MPI_Isend(slot(i).data(), length, MPI_BYTE, partner(), 0, MPI_COMM_WORLD, request)
+                        : MPI_Irecv(slot(i).data(), length, MPI_BYTE, partner(), 0, MPI_COMM_WORLD, request);
+            }
+            MPI_Waitall(batch, requests.data(), MPI_STATUSES_IGNORE);
+        }
         for (std::size_t i = first; i < first + batch; ++i) {
             verify(slot(i), i);
         }
@@ -171,7 +176,8 @@ SCENARIO(distinct_buffers) {
             map(slot(first - lifetime).data(), batch * stride, PROT_NONE);
         }
     });
-    CHECK_THAT(since(before).cache_evictions, >=, count - lifetime);
+    // Before Linux 6.11, so many new mappings are more than the watch will look up.
+    CHECK_THAT(since(before).cache_evictions, >=, lifetime);
     munmap(area, count * stride);
 }
 

@@ -39,7 +39,8 @@ void use_at_random() {
         } else {
             const Access access = std::array{Access::remote_read, Access::local_write, Access::all}[below(3)];
             const std::uint32_t newest = rig.registrar.last_key;
-            if (Pin pin = rig.memory.cached(base, range.size(), access, 2 * page)) {
+            rig.memory.sight(base, range.size(), access);
+            if (Pin pin = rig.memory.cached(base, range.size(), access)) {
                 const std::uint32_t key = pin.registration().local_keys[0];
                 const FakeRegistrar::Record record = rig.registrar.live.at(key);
                 RC_ASSERT(key > *std::max_element(first, last));

@@ -19,10 +19,7 @@ protected:
     }
 
     /// The key under which these bytes are cached, now if not before, or 0.
-    std::uint32_t key(page_changes::Bytes bytes) {
-        const Pin pin = rig->memory.cached(bytes.data(), bytes.size(), Access::remote_read);
-        return pin ? pin.registration().local_keys[0] : 0;
-    }
+    std::uint32_t key(page_changes::Bytes bytes) { return rig->key(bytes.data(), bytes.size()); }
 
     Sighting sight(page_changes::Bytes bytes) {
         return rig->memory.sight(bytes.data(), bytes.size(), Access::remote_read);

@@ -20,6 +20,7 @@ struct Steps {
 enum class Kind {
     hooked,   ///< Passes through a function of the C library that Open MPI hooks.
     unhooked, ///< May not.
+    wrapped,  ///< The kernel sends no event, and ibring's own wrapper notices the call.
     advisory, ///< The kernel need not take the pages, and does not while they are pinned.
     uncached, ///< The kernel tells nobody, so such memory must stay out of the cache.
 };

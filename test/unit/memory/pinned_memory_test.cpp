@@ -51,7 +51,7 @@ TEST(Budget, KeepsAReserveForTheTransport) {
 TEST(Budget, EvictsOnlyWhenThatHelps) {
     Rig rig(16 * page);
     rig.key(at(0), 4 * page);
-    const Pin busy = rig.memory.cached(at(4), 4 * page, reading, SIZE_MAX);
+    const Pin busy = rig.memory.cached(at(4), 4 * page, reading);
     EXPECT_FALSE(rig.memory.pin(at(20), 9 * page, reading));
     EXPECT_EQ(rig.counters.cache_evictions, 0);
     EXPECT_TRUE(rig.memory.pin(at(20), 8 * page, reading));
@@ -79,13 +79,12 @@ TEST(Budget, KeepsTheCacheWhenPagesAreBad) {
     EXPECT_EQ(rig.counters.cache_entries, 1);
 }
 
-TEST(Cache, RegistersALargeBufferOnItsSecondUse) {
+TEST(Cache, ServesAnyRangeWithinAnEntry) {
     Rig rig;
-    EXPECT_EQ(rig.key(at(0), 8 * page, reading, page), 0);
-    EXPECT_EQ(rig.key(at(0), 8 * page, reading, page), 1);
-    EXPECT_EQ(rig.key(at(2, 5), 3 * page, reading, page), 1);
+    EXPECT_EQ(rig.key(at(0), 8 * page), 1);
+    EXPECT_EQ(rig.key(at(2, 5), 3 * page), 1);
     EXPECT_EQ(rig.counters.cache_hits, 1);
-    EXPECT_EQ(rig.counters.cache_misses, 2);
+    EXPECT_EQ(rig.counters.cache_misses, 1);
 }
 
 TEST(Cache, CountsUsesUntilThePagesChange) {
@@ -131,14 +130,14 @@ TEST(Cache, EvictsTheLeastRecentlyUsed) {
 TEST(Cache, ForgetsTheOldestRememberedBuffer) {
     Rig rig(mib, {.cache_entries = 2});
     for (const std::size_t number : {0, 1, 2, 0}) {
-        EXPECT_EQ(rig.key(at(number), page, reading, 0), 0);
+        EXPECT_EQ(rig.memory.sight(at(number), page, reading).kind, Sighting::Kind::fresh);
     }
-    EXPECT_NE(rig.key(at(2), page, reading, 0), 0);
+    EXPECT_EQ(rig.memory.sight(at(2), page, reading).kind, Sighting::Kind::seen);
 }
 
 TEST(Cache, KeepsAStaleRegistrationOnlyForItsUsers) {
     Rig rig;
-    Pin in_flight = rig.memory.cached(at(0), 4 * page, reading, SIZE_MAX);
+    Pin in_flight = rig.memory.cached(at(0), 4 * page, reading);
     rig.watch->report(at(3), page);
     EXPECT_EQ(rig.key(at(0), page), 2);
     EXPECT_TRUE(rig.registrar.live.contains(1));
@@ -191,7 +190,7 @@ TEST(UserMemory, ServesPinsWithoutRegistering) {
     auto* const block = static_cast<std::byte*>(rig.memory.user_heap().allocate(3 * page, 2 * mib));
     EXPECT_EQ(reinterpret_cast<std::uintptr_t>(block) % (2 * mib), 0);
     std::memset(block, 1, 3 * page);
-    EXPECT_EQ(rig.key(block + 1, 2 * page, Access::all, 0), 1);
+    EXPECT_EQ(rig.key(block + 1, 2 * page, Access::all), 1);
     EXPECT_EQ(rig.key(block + 1, 3 * page), 0);
     Pin window = rig.memory.pin(block, 3 * page, Access::all);
     rig.memory.user_heap().free(block);

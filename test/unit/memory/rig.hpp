@@ -64,9 +64,8 @@ struct Rig {
           memory(registrar, settings, counters, Log{}, limit, std::move(page_watch)) {}
 
     /// The key that the cache gives for these bytes, or 0 if it gives none.
-    std::uint32_t key(std::byte* base, std::size_t length, Access access = Access::remote_read,
-                      std::size_t eager_up_to = SIZE_MAX) {
-        const Pin pin = memory.cached(base, length, access, eager_up_to);
+    std::uint32_t key(std::byte* base, std::size_t length, Access access = Access::remote_read) {
+        const Pin pin = memory.cached(base, length, access);
         return pin ? pin.registration().local_keys[0] : 0;
     }
 
