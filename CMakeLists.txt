@@ -19,7 +19,7 @@ find_package(fmt REQUIRED)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/ibring)
 
-foreach(layer common config topology memory fabric/verbs fabric/ucx engine mca tools)
+foreach(layer common status config topology memory fabric/verbs fabric/ucx engine mca tools)
   add_subdirectory(src/${layer})
 endforeach()
 include(cmake/Packaging.cmake OPTIONAL)

@@ -18,7 +18,7 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/config ${PROJECT_BINARY_DIR}/share/ibring SYMBOLIC)
 
 # `product` builds what is installed, and no test.
-set(products mca_btl_ibring mca_mpool_ibring ibring-info ibring-bench)
+set(products mca_btl_ibring mca_mpool_ibring ibring-info ibring-bench ibring-check ibring-status)
 if(TARGET ibring_ucx_module)
   list(APPEND products ibring_ucx_module)
 endif()

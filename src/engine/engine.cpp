@@ -305,7 +305,7 @@ std::size_t Engine::call_back() {
 
 Snapshot Engine::snapshot() const {
     constexpr std::array link_states{"opening", "open", "draining", "closing", "closed"};
-    Snapshot snapshot{last_progress_};
+    Snapshot snapshot{last_progress_, passes_};
     for (Rail rail = 0; rail < rails_.size(); ++rail) {
         snapshot.rails_down.push_back(rails_.is_down(rail));
     }

@@ -47,9 +47,10 @@ void ask_for_short_slices() {
 } // namespace
 
 ProgressThread::ProgressThread(Engine& engine, Gate& gate, AnyFabric& fabric, PinnedMemory& memory,
-                               Counters& counters)
+                               Counters& counters, Observer* observer)
     : engine_(engine), gate_(gate), fabric_(fabric), memory_(memory), counters_(counters),
-      alarm_(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)), patience_(least_patience) {
+      observer_(observer), alarm_(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)),
+      patience_(least_patience) {
     if (alarm_.get() < 0) {
         throw Error("", "cannot make the progress thread's timer: " + std::generic_category().message(errno),
                     "raise the limit on open files (ulimit -n)");
@@ -74,6 +75,9 @@ void ProgressThread::note_polling(Time now) {
     if (now >= next_push_) {
         next_push_ = now + patience_ / 2;
         set_alarm(patience_);
+        if (observer_ != nullptr) {
+            observer_->program_looks(now);
+        }
     }
 }
 
@@ -120,11 +124,16 @@ void ProgressThread::run() {
 }
 
 bool ProgressThread::sleep(const Duty& duty) {
-    std::array<pollfd, 3> descriptors{
-        {{alarm_.get(), POLLIN}, {fabric_.wake_descriptor(), POLLIN}, {memory_.wake_descriptor(), POLLIN}}};
+    std::array<pollfd, 4> descriptors{{{alarm_.get(), POLLIN},
+                                       {observer_ != nullptr ? observer_->descriptor() : -1, POLLIN},
+                                       {fabric_.wake_descriptor(), POLLIN},
+                                       {memory_.wake_descriptor(), POLLIN}}};
     const timespec timeout = to_timespec(duty.timeout.value_or(Time{}));
-    ppoll(descriptors.data(), duty.is_on ? descriptors.size() : 1, duty.timeout ? &timeout : nullptr,
+    ppoll(descriptors.data(), duty.is_on ? descriptors.size() : 2, duty.timeout ? &timeout : nullptr,
           nullptr);
+    if (descriptors[1].revents != 0) {
+        observer_->on_readable();
+    }
     std::uint64_t expirations = 0;
     return descriptors[0].revents != 0 && read(alarm_.get(), &expirations, sizeof expirations) > 0;
 }
@@ -142,6 +151,7 @@ ProgressThread::Duty ProgressThread::work() {
         was_useful_ = true;
         poll_period_ = shortest_poll_period;
     }
+    const auto next_look = observer_ != nullptr ? observer_->stand_in_looks(fabric_.now()) : std::nullopt;
     if (moved != 0) {
         return {true, Time{}};
     }
@@ -149,6 +159,9 @@ ProgressThread::Duty ProgressThread::work() {
     Duty duty{true};
     if (allowed.until) {
         duty.timeout = std::max(Time{}, *allowed.until - fabric_.now());
+    }
+    if (next_look) {
+        duty.timeout = std::min(duty.timeout.value_or(Time::max()), *next_look);
     }
     if (allowed.must_poll) {
         duty.timeout = std::min(duty.timeout.value_or(Time::max()), poll_period_);

@@ -13,10 +13,24 @@
 
 namespace ibring {
 
+/// Looks at the engine for an outside tool, on whichever thread is inside the gate anyway.
+class Observer {
+public:
+    virtual ~Observer() = default;
+    /// While this is readable, the thread calls `on_readable`, outside the gate. It may be -1.
+    [[nodiscard]] virtual int descriptor() const = 0;
+    virtual void on_readable() = 0;
+    /// Every few milliseconds while the program polls.
+    virtual void program_looks(Time now) = 0;
+    /// Before the thread sleeps on duty. Returns how soon it wants to be called again, if it does.
+    virtual std::optional<Time> stand_in_looks(Time now) = 0;
+};
+
 class ProgressThread final : private StandIn {
 public:
     /// Nobody may be inside the gate, here or in the destructor. Throws Error.
-    ProgressThread(Engine& engine, Gate& gate, AnyFabric& fabric, PinnedMemory& memory, Counters& counters);
+    ProgressThread(Engine& engine, Gate& gate, AnyFabric& fabric, PinnedMemory& memory, Counters& counters,
+                   Observer* observer = nullptr);
     ~ProgressThread() override;
 
 private:
@@ -43,6 +57,7 @@ private:
     AnyFabric& fabric_;
     PinnedMemory& memory_;
     Counters& counters_;
+    Observer* observer_;
     OwnedDescriptor alarm_;
     std::atomic<bool> stopping_ = false;
 

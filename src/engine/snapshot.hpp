@@ -30,6 +30,7 @@ struct PeerSnapshot {
 
 struct Snapshot {
     Time last_progress{}; ///< When the program was last seen to poll, on the fabric's clock.
+    unsigned passes = 0;  ///< Of the program. It wraps.
     std::vector<bool> rails_down;
     std::vector<PeerSnapshot> peers; ///< Those that have a session.
 };

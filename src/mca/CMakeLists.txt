@@ -4,11 +4,12 @@ set(series ompi${IBRING_OMPI_SERIES})
 add_library(ibring_mca STATIC
   descriptors.cpp messages.cpp modex.cpp module.cpp peer_failures.cpp reporter.cpp user_memory.cpp watched_memory.cpp
   rdma/atomics.cpp rdma/completion.cpp rdma/registration.cpp rdma/transfers.cpp
+  status/pending_requests.c status/status_desk.cpp
   ${series}/runtime.cpp $<$<EQUAL:${IBRING_OMPI_SERIES},5>:ompi5/deaths.cpp>)
 target_include_directories(ibring_mca PUBLIC ${series})
 target_compile_definitions(ibring_mca PUBLIC
   IBRING_MAJOR=${PROJECT_VERSION_MAJOR} IBRING_MINOR=${PROJECT_VERSION_MINOR} IBRING_PATCH=${PROJECT_VERSION_PATCH})
-target_link_libraries(ibring_mca PUBLIC ibring_engine ibring_config ibring_opal PkgConfig::OMPI)
+target_link_libraries(ibring_mca PUBLIC ibring_engine ibring_config ibring_status ibring_opal PkgConfig::OMPI)
 
 # ibring_plugin(TARGET SYMBOL source...): a shared object that exports one symbol. Hidden visibility alone
 # would leak the standard library's templates, some of which make it impossible to unload.

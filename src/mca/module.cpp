@@ -126,12 +126,14 @@ Module::Module(const Job& this_job, std::unique_ptr<AnyFabric> fabric, std::stri
         fmt::format("{} cache={} pinned_limit={}", fabric_setup, to_string(memory_.mode()), memory_.limit());
     failures.start_listening();
     if (job.settings.progress_thread) {
-        thread_.emplace(engine_, gate, *fabric_, memory_, job.counters);
+        thread_.emplace(engine_, gate, *fabric_, memory_, job.counters,
+                        &status_.emplace(job, engine_, *fabric_));
     }
 }
 
 void Module::leave() {
     thread_.reset();
+    status_.reset();
     const auto locked = lock();
     error_callback = nullptr; // The PML is gone.
     engine_.begin_leaving(job_is_finalizing());
@@ -223,6 +225,7 @@ std::string Module::describe(PeerId peer) {
 
 void Module::fail(const std::exception& exception) noexcept {
     job.reporter.error(as_error(exception));
+    job.reporter.stats(setup, job.counters);
     failures.tell_open_mpi(nullptr);
     end_job();
 }

@@ -7,6 +7,7 @@
 #include "mca/pool.hpp"
 #include "mca/rdma/handles.hpp"
 #include "mca/requests.hpp"
+#include "mca/status/status_desk.hpp"
 #include "mca/user_memory.hpp"
 #include "mca/watched_memory.hpp"
 
@@ -89,6 +90,7 @@ private:
     std::unique_ptr<AnyFabric> fabric_;
     WatchedMemory memory_;
     Engine engine_;
+    std::optional<StatusDesk> status_;
     std::optional<ProgressThread> thread_;
 };
 

@@ -18,8 +18,15 @@ add_executable(ibring-bench
 target_compile_definitions(ibring-bench PRIVATE OMPI_SKIP_MPICXX)
 target_link_libraries(ibring-bench PRIVATE ibring_bench PkgConfig::TOOLS_MPI)
 
-add_library(ibring_info STATIC info/findings.cpp info/json_report.cpp info/open_mpi.cpp info/text_report.cpp)
-target_link_libraries(ibring_info PUBLIC ibring_verbs ibring_memory PRIVATE nlohmann_json::nlohmann_json)
+add_library(ibring_info STATIC info/findings.cpp info/json_report.cpp info/open_mpi.cpp info/text_report.cpp
+  info/trial.cpp)
+target_link_libraries(ibring_info PUBLIC ibring_verbs ibring_engine PRIVATE nlohmann_json::nlohmann_json)
 
 add_executable(ibring-info info/main.cpp)
 target_link_libraries(ibring-info PRIVATE ibring_info CLI11::CLI11)
+
+add_library(ibring_port_counters STATIC port_counters.cpp)
+target_link_libraries(ibring_port_counters PUBLIC ibring_common)
+
+add_subdirectory(check)
+add_subdirectory(status)

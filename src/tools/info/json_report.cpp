@@ -128,6 +128,8 @@ std::string as_json(const Findings& findings) {
         {"connector", discovery.rails.empty() ? Json() : Json(discovery.connector_name())},
         {"problem", problem_json(discovery.problem)},
         {"errors", list_of(findings.errors, error_json)},
+        {"obstacles", list_of(findings.obstacles(), error_json)},
+        {"warnings", list_of(findings.warnings, error_json)},
         {"open_mpi", open_mpi_json(findings.open_mpi)},
         {"locked_memory_limit", findings.locked_memory_limit ? Json(*findings.locked_memory_limit) : Json()},
         {"cache", {{"mode", to_string(watch.mode)}, {"reason", watch.reason}, {"remedy", watch.remedy}}},

@@ -68,12 +68,12 @@ Listing listing_through_launcher() {
     return listing_of(fmt::format("IBRING_MPIRUN=ompi_info \"$IBRING_LAUNCHER\" {}", query));
 }
 
-OpenMpi ask_open_mpi() {
+OpenMpi ask_open_mpi(Asking asking) {
     const Listing plain = listing_of(fmt::format("ompi_info --version && ompi_info {}", query));
     if (plain.version.empty()) {
         return {PluginState::no_open_mpi, {}};
     }
-    if (plain.has_plugin && ranks_see_plugin(plain)) {
+    if (plain.has_plugin && (asking == Asking::as_a_rank || ranks_see_plugin(plain))) {
         return {PluginState::found, plain};
     }
     Listing launched = listing_through_launcher();
@@ -99,7 +99,7 @@ Listing Listing::parse(std::istream& output) {
             } else if (consume(line, ":source:") && line != "default") {
                 listing.parameters.push_back({name, value, unquoted(line)});
             }
-        } else if (listing.complaint.empty() && !line.starts_with("mca:btl:ibring:version") &&
+        } else if (listing.complaint.empty() && !line.starts_with("mca:btl:ibring:") &&
                    line.find("ibring") != std::string_view::npos) {
             listing.complaint = line;
         }
@@ -107,8 +107,8 @@ Listing Listing::parse(std::istream& output) {
     return listing;
 }
 
-OpenMpi inspect_open_mpi(bool ask) {
-    OpenMpi found = ask ? ask_open_mpi() : OpenMpi{};
+OpenMpi inspect_open_mpi(Asking asking) {
+    OpenMpi found = asking == Asking::not_at_all ? OpenMpi{} : ask_open_mpi(asking);
     std::vector<UserParameter>& listed = found.listing.parameters;
     for (const UserParameter& parameter : environment_parameters()) {
         if (std::ranges::find(listed, parameter.name, &UserParameter::name) == listed.end()) {

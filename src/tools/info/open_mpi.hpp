@@ -34,7 +34,13 @@ struct OpenMpi {
     Listing listing;
 };
 
+enum class Asking {
+    not_at_all,
+    as_a_rank, ///< The environment is already a job's, so one run of ompi_info sees what a rank would.
+    fully,
+};
+
 /// The parameters come from the environment alone when Open MPI is not asked, or does not find the plugin.
-OpenMpi inspect_open_mpi(bool ask);
+OpenMpi inspect_open_mpi(Asking asking);
 
 } // namespace ibring::info

@@ -40,13 +40,11 @@ void add_open_mpi(Page& page, const OpenMpi& open_mpi) {
     case PluginState::not_checked:
         break;
     case PluginState::no_open_mpi:
-        page.trouble("Open MPI", "NOT FOUND: ompi_info does not run",
-                     "put Open MPI's bin directory on the PATH");
+        page.row("Open MPI", "NOT FOUND");
         break;
     case PluginState::not_found:
         page.row("Open MPI", "{} does NOT find the plugin, even through ibring-run", listing.version);
-        page.trouble("cause", listing.complaint.empty() ? "it gave no reason" : listing.complaint,
-                     "build ibring against this Open MPI, and install it whole");
+        page.row("cause", "{}", listing.complaint.empty() ? "it gave no reason" : listing.complaint);
         break;
     case PluginState::found_by_launcher:
         page.row("Open MPI", "{} finds the plugin through ibring-run, but not with plain mpirun",
@@ -152,19 +150,25 @@ void add_device(Page& page, const verbs::Device& device, const Tuning& tuning, b
 
 void add_verdict(Page& page, const Findings& findings) {
     const verbs::Discovery& discovery = findings.discovery;
+    if (!findings.warnings.empty()) {
+        page.heading("A job would warn");
+    }
+    for (const Error& warning : findings.warnings) {
+        page.trouble("cause", warning.device_and_cause(), warning.remedy());
+    }
     if (findings.usable()) {
         page.heading(fmt::format("Ready: ibring can use {}, connecting by {}.",
                                  fmt::join(discovery.rail_names(), " and "),
                                  discovery.connector == ConnectorChoice::ud ? "UD handshake" : "rdma_cm"));
         return;
     }
-    page.heading(findings.errors.empty() ? "NOT READY: no port is usable."
-                                         : "NOT READY: the settings would stop a job.");
-    for (const Error& error : findings.errors) {
+    page.heading(!findings.errors.empty()  ? "NOT READY: the settings would stop a job."
+                 : discovery.rails.empty() ? "NOT READY: no port is usable."
+                 : findings.obstacles().size() > findings.unmet.size()
+                     ? "NOT READY: a job would not start."
+                     : "NOT READY: a requirement is not met.");
+    for (const Error& error : findings.obstacles()) {
         page.trouble("cause", error.device_and_cause(), error.remedy());
-    }
-    if (discovery.problem) {
-        page.trouble("cause", discovery.problem->error().device_and_cause(), discovery.problem->remedy);
     }
 }
 

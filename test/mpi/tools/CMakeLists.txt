@@ -5,6 +5,8 @@ set(bench $<TARGET_FILE:ibring-bench>)
 set(info $<TARGET_FILE:ibring-info>)
 set(profiles ${PROJECT_BINARY_DIR}/share/ibring)
 
+include(Operations.cmake)
+
 # The harness takes a program's plain words for scenarios, so these name their tests with --test.
 set(number "[0-9.]+")
 ibring_mpi_test(bench_verifies BEDS model ucx CORE PROGRAM ibring-bench

@@ -16,6 +16,7 @@ TEST(OmpiInfoListing, KeepsOnlyWhatSomeoneSet) {
     const Listing listing =
         listing_of("Open MPI v4.1.4\n"
                    "mca:btl:ibring:version:\"api:3.1.0\"\n"
+                   "mca:btl:ibring:pvar:btl_ibring_gets:class:counter\n"
                    "mca:btl:ibring:param:btl_ibring_mtu:value:0\n"
                    "mca:btl:ibring:param:btl_ibring_mtu:source:default\n"
                    "mca:btl:ibring:param:btl_ibring_if_include:value:\"mlx5_0:1\"\n"
