@@ -75,9 +75,10 @@ void ProgressThread::note_polling(Time now) {
     if (now >= next_push_) {
         next_push_ = now + patience_ / 2;
         set_alarm(patience_);
-        if (observer_ != nullptr) {
-            observer_->program_looks(now);
-        }
+    }
+    if (now >= next_look_ && observer_ != nullptr) {
+        next_look_ = now + least_patience;
+        observer_->program_looks(now);
     }
 }
 

@@ -64,6 +64,7 @@ private:
     // Guarded by the gate.
     Time patience_; ///< How long the program may be away before the thread takes over.
     Time next_push_{};
+    Time next_look_{};
     Time poll_period_{};
     bool was_useful_ = false;
 

@@ -13,8 +13,10 @@ namespace {
 
 using status::RankReport;
 
-/// A program that polls is seen far more often than this, even where ranks share a core.
-constexpr Time wait_for_program = std::chrono::milliseconds(250);
+/// A program that polls makes a pass more often than this, even where ranks share a core.
+constexpr Time wait_for_a_pass = std::chrono::milliseconds(250);
+/// It looks for questions on only some passes, so one that polls seldom may not get to them.
+constexpr Time longest_deferral = std::chrono::seconds(2);
 
 std::uint64_t in_milliseconds(Time time) {
     return static_cast<std::uint64_t>(std::chrono::duration_cast<std::chrono::milliseconds>(time).count());
@@ -51,16 +53,15 @@ std::string describe_backlog(const PeerSnapshot& peer) {
 } // namespace
 
 StatusDesk::StatusDesk(const Job& job, Engine& engine, AnyFabric& fabric)
-    : job_(job), engine_(engine), fabric_(fabric), listener_(job.self), program_seen_(fabric.now()),
-      traffic_seen_(program_seen_) {}
+    : job_(job), engine_(engine), fabric_(fabric), listener_(job.self), traffic_seen_(fabric.now()) {}
 
 void StatusDesk::program_looks(Time now) {
-    program_seen_ = now;
     note_traffic(now);
     if (listener_.is_asked()) [[unlikely]] {
         RankReport answer = report(now);
         add_requests(answer);
         listener_.answer(encode(answer));
+        deferral_.reset();
     }
 }
 
@@ -69,9 +70,15 @@ std::optional<Time> StatusDesk::stand_in_looks(Time now) {
     if (!listener_.is_asked()) {
         return std::nullopt;
     }
-    if (now < program_seen_ + wait_for_program) {
-        return program_seen_ + wait_for_program - now;
+    const unsigned passes = engine_.snapshot().passes;
+    if (!deferral_ || deferral_->passes != passes) {
+        deferral_ = {deferral_ ? deferral_->since : now, now, passes};
     }
+    const Time due = std::min(deferral_->last_pass + wait_for_a_pass, deferral_->since + longest_deferral);
+    if (now < due) {
+        return due - now;
+    }
+    deferral_.reset();
     listener_.answer(encode(report(now)));
     return std::nullopt;
 }

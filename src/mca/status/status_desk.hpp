@@ -28,7 +28,13 @@ private:
     Engine& engine_;
     AnyFabric& fabric_;
     status::Listener listener_;
-    Time program_seen_;
+    /// While the progress thread leaves a question to the program.
+    struct Deferral {
+        Time since;
+        Time last_pass; ///< When `passes` was last found to have changed.
+        unsigned passes = 0;
+    };
+    std::optional<Deferral> deferral_;
     Time traffic_seen_;
     std::uint64_t traffic_ = 0;
 };
