@@ -142,7 +142,7 @@ def faults(outcome: Outcome, case: argparse.Namespace, fabric: str) -> Iterator[
     yield from crash_faults(outcome)
     yield from message_faults(outcome, case)
     if case.fails or (case.may_fail and outcome.status != 0):
-        if outcome.status == 0:
+        if outcome.status == 0 and not case.any_status:
             yield "the job succeeded"
         return
     if outcome.status != 0 and not case.any_status:

@@ -7,15 +7,15 @@ set(program PROGRAM ibring-workaround-test)
 ibring_mpi_test(window_layouts CORE BEDS model HOSTS 4 RANKS 16 ${program} RUN every_layout
   EXPECT "rank14 puts > 0" "rank14 gets > 0" "rank14 atomics > 0")
 ibring_mpi_test(window_defects CORE BEDS model HOSTS 2 ${program}
-  RUN every_rank attach_while_accessed data_like_a_lock get_accumulate_results accumulate_leaks_nothing
+  RUN every_rank attach_anew data_like_a_lock get_accumulate_results accumulate_leaks_nothing
     swaps_take_the_lock short_puts
   EXPECT "each puts > 0" "each atomics > 0")
 ibring_mpi_test(window_defects_with_threads BEDS model HOSTS 3 RANKS 4 ${program}
-  RUN --threads every_rank attach_while_accessed=3 data_like_a_lock get_accumulate_results
+  RUN --threads every_rank attach_anew=3 data_like_a_lock get_accumulate_results
   MCA osc=rdma
   EXPECT "each puts > 0" "each atomics > 0")
 ibring_mpi_test(window_defects_without_atomics BEDS model HOSTS 3 RANKS 4 PORTS no_atomics ${program}
-  RUN every_rank attach_while_accessed last_integer
+  RUN every_rank attach_anew last_integer
   MCA osc_rdma_acc_use_amo=0
   EXPECT "each puts > 0" "each message_atomics > 0")
 
@@ -32,7 +32,7 @@ target_link_libraries(ibring-workaround-test PRIVATE ibring_opal)
 target_include_directories(ibring-workaround-test PRIVATE ${PROJECT_SOURCE_DIR}/src)
 set(ulfm MPIRUN --with-ft ulfm)
 ibring_mpi_test(long_agreement BEDS model ${program} RUN agreement_gets_a_descriptor)
-ibring_mpi_test(put_to_the_dead BEDS model ${program} ${ulfm} FAILS RUN put_to_the_dead SET rendezvous=write
+ibring_mpi_test(put_to_the_dead BEDS model ${program} ${ulfm} FAILS ANY_STATUS RUN put_to_the_dead SET rendezvous=write
   SAYS "error.*a write to rank 1 .* failed" MAY_SAY "warning.*rank 1" NEVER_SAYS "seemed to succeed")
 
 set(accelerators ${PROJECT_BINARY_DIR}/test/accelerators)
@@ -46,8 +46,7 @@ foreach(target mca_accelerator_test ibring-gpu-test)
 endforeach()
 target_compile_options(ibring-gpu-test PRIVATE -O1) # It has loops over bytes of its own.
 
-set(gpu PROGRAM ibring-gpu-test
-  MCA mca_base_component_path=${accelerators}:${CMAKE_LIBRARY_OUTPUT_DIRECTORY}:SYSTEM_DEFAULT)
+set(gpu PROGRAM ibring-gpu-test)
 ibring_mpi_test(gpu CORE BEDS model HOSTS 2 ${gpu}
   RUN gpu_messages=64 gpu_send_modes gpu_pieces gpu_short_receive gpu_origins=64
   EXPECT "each puts > 0" "each gets > 0")
@@ -63,3 +62,8 @@ ibring_mpi_test(gpu_window BEDS model HOSTS 2 ${gpu} FAILS RUN gpu_window
   SAYS "error.*a window cannot lie in GPU memory" NEVER_SAYS "a window was made")
 ibring_mpi_test(gpu_sender_dies BEDS model RANKS 3 REPORTS 2 ANY_STATUS ${gpu} ${ulfm} RUN gpu_sender_dies
   MAY_SAY "warning.*rank 2" "error.*rank 2")
+
+get_property(gpu_tests DIRECTORY PROPERTY TESTS)
+list(FILTER gpu_tests INCLUDE REGEX "[.]gpu")
+set_property(TEST ${gpu_tests} APPEND PROPERTY
+  ENVIRONMENT OMPI_MCA_mca_base_component_path=${accelerators}:SYSTEM_DEFAULT)

@@ -27,6 +27,7 @@ SCENARIO(agreement_gets_a_descriptor) {
         }
     }
     CHECK_THAT(modules, ==, 1);
+    all_to_all(kib, 0); // The descriptor serves again.
 }
 
 // osc/rdma ignores a put's status, so the job must end, and not go on as if the bytes had arrived.

@@ -51,27 +51,6 @@ void visit_every_rank(Kind kind, MPI_Comm comm) {
     }
 }
 
-/// Attaches memory anew, so that the next access must fetch the target's list of it.
-void attach_and_write(const Window& window, Seed seed, int tag) {
-    const Buffer target(5000);
-    const Buffer local(target.size());
-    MPI_Aint here = 0;
-    MPI_Aint there = 0;
-    MPI_Win_attach(window, target.data(), target.count());
-    MPI_Get_address(target.data(), &here);
-    const auto meet = [&](MPI_Aint* theirs) {
-        MPI_Sendrecv(&here, 1, MPI_AINT, partner(), tag, theirs, 1, MPI_AINT, partner(), tag, MPI_COMM_WORLD,
-                     MPI_STATUS_IGNORE);
-    };
-    meet(&there);
-    fill(local.bytes(), seed_of(seed, rank()));
-    MPI_Put(local.data(), local.count(), MPI_BYTE, partner(), there, local.count(), MPI_BYTE, window);
-    MPI_Win_flush(partner(), window);
-    meet(&there);
-    verify(target.bytes(), seed_of(seed, partner()));
-    MPI_Win_detach(window, target.data());
-}
-
 /// Adds 1000 to the partner's first `count` words, and fetches them to every `stride`th word here.
 void fetch_and_add_words(const Window& window, int count, int stride) {
     constexpr std::int64_t untouched = -1;
@@ -131,21 +110,35 @@ SCENARIO(every_rank) {
     }
 }
 
-// With as many threads as the argument says, on one window.
-SCENARIO(attach_while_accessed) {
+// Each round attaches new memory, so its first access must fetch the target's list. As many threads as the
+// argument says race to be that one.
+SCENARIO(attach_anew) {
+    constexpr std::size_t part = 5000;
+    const std::size_t threads = argument_or(1);
     const Window window(Kind::dynamic, 8);
-    MPI_Win_lock_all(0, window);
-    {
-        std::vector<std::jthread> threads;
-        for (int thread = 0; thread < static_cast<int>(argument_or(1)); ++thread) {
-            threads.emplace_back([&window, thread] {
-                for (int round = 0; round < 10; ++round) {
-                    attach_and_write(window, seed_of(thread, round), thread);
-                }
-            });
-        }
+    for (int round = 0; round < 10; ++round) {
+        const Buffer target(threads * part);
+        const Buffer local(target.size());
+        MPI_Aint address = 0;
+        MPI_Win_attach(window, target.data(), target.count());
+        MPI_Get_address(target.data(), &address);
+        MPI_Sendrecv_replace(&address, 1, MPI_AINT, partner(), 0, partner(), 0, MPI_COMM_WORLD,
+                             MPI_STATUS_IGNORE);
+        fill(local.bytes(), seed_of(round, rank()));
+        const auto put = [&](std::size_t offset) {
+            MPI_Put(local.data() + offset, part, MPI_BYTE, partner(), address + static_cast<MPI_Aint>(offset),
+                    part, MPI_BYTE, window);
+        };
+        window.epoch(Sync::lock_all, [&] {
+            std::vector<std::jthread> others;
+            for (std::size_t thread = 1; thread < threads; ++thread) {
+                others.emplace_back(put, thread * part);
+            }
+            put(0);
+        });
+        verify(target.bytes(), seed_of(round, partner()));
+        MPI_Win_detach(window, target.data());
     }
-    MPI_Win_unlock_all(window);
 }
 
 // The program's data must be left alone by the repair of osc/rdma's own lock, even when it is used alike.
