@@ -106,14 +106,17 @@ void Offers::pin_target(Offer& offer, std::byte* base) {
 
 void Offers::push(Region& source, Reader& reader) {
     Handle& handle = source.handle;
-    // Beside other transfers, a round trip is hidden anyway, and the copy would only take the CPU.
+    // Beside other transfers, a round trip is hidden anyway, and the copy would only take the CPU. The first
+    // source of an exchange looks lone, but its forerunner was not.
+    const bool follows_lone_source = std::exchange(last_was_lone_, sources_ == 1);
     if (sources_ != 1 || reader.session_.carrier() == nullptr || !context_.capabilities.pins_pages ||
         handle.length > context_.settings.burst_limit) {
         return;
     }
     if (handle.pinned_length == 0) {
         handle.pushed_length = std::min(handle.length, wire::longest_push);
-    } else if (handle.pinned_length == handle.length && handle.length >= 2 * round_trip_bytes) {
+    } else if (follows_lone_source && handle.pinned_length == handle.length &&
+               handle.length >= 2 * round_trip_bytes) {
         handle.pushed_length = round_trip_bytes;
     }
     if (handle.pushed_length != 0) {

@@ -91,6 +91,7 @@ private:
     std::uint64_t last_name_;
     std::unordered_map<std::uint64_t, Offer> offers_;
     std::size_t sources_ = 0;
+    bool last_was_lone_ = true;
     bool warned_of_window_ = false;
 };
 

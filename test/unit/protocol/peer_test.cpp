@@ -52,6 +52,7 @@ protected:
         bench.fabric.attempts.clear();
         EXPECT_FALSE(routes.connect(LinkBudget::Need::required, has_link));
         std::vector<int> ports;
+        ports.reserve(bench.fabric.attempts.size());
         for (const Route route : bench.fabric.attempts) {
             ports.push_back(10 * route.local + route.remote);
         }
