@@ -38,7 +38,7 @@ mca_btl_base_descriptor_t* allocate(Btl* btl, Endpoint* /*endpoint*/, std::uint8
                                     std::size_t size, std::uint32_t flags) noexcept {
     Module& module = Module::of(btl);
     return module.guarded(
-        [&] { return &make_descriptor(module, std::min(size, btl->btl_max_send_size), {}, flags); });
+        [&] { return &make_descriptor(module, std::min(size, btl->btl_eager_limit), {}, flags); });
 }
 
 int release(Btl* btl, mca_btl_base_descriptor_t* descriptor) noexcept {
@@ -67,7 +67,7 @@ mca_btl_base_descriptor_t* prepare(Btl* btl, Endpoint* /*endpoint*/, opal_conver
                                    std::uint32_t flags) noexcept {
     Module& module = Module::of(btl);
     return module.guarded([&] {
-        *size = std::min(*size, btl->btl_max_send_size - reserve);
+        *size = std::min(*size, btl->btl_eager_limit - reserve);
         if (*size == 0) {
             return &make_descriptor(module, reserve, {}, flags);
         }

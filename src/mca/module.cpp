@@ -28,8 +28,9 @@ constexpr std::chrono::seconds time_to_refuse(10);
 
 void set_limits(Btl& btl, const Settings& settings) {
     btl.btl_eager_limit = settings.eager_limit;
-    btl.btl_rndv_eager_limit = settings.eager_limit;
-    btl.btl_max_send_size = settings.eager_limit;
+    // Scattered data is packed and unpacked a fragment at a time, and shorter ones overlap better.
+    btl.btl_max_send_size = std::min(settings.eager_limit, 28 * kib);
+    btl.btl_rndv_eager_limit = btl.btl_max_send_size;
 
     // When the sender's buffer is not registered, ob1 copies a message up to this size and puts a longer one.
     btl.btl_min_rdma_pipeline_size =

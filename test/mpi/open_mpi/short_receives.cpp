@@ -66,7 +66,7 @@ void send_too_much(std::size_t length, std::size_t capacity, Posted posted) {
 
 SCENARIO(short_receives) {
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
-    for (const std::size_t length : {4 * kib, 40 * kib, 300 * kib, 3 * mib}) {
+    for (const std::size_t length : {4 * kib, 40 * kib, 100 * kib, 300 * kib, 3 * mib}) {
         for (const std::size_t capacity :
              {std::size_t{0}, std::size_t{1000}, length / 2, length - 1, length}) {
             for (const Posted posted :

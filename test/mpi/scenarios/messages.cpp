@@ -114,7 +114,7 @@ SCENARIO(datatypes) {
 
 // The address stays and the pages change, once the buffer has been used often enough to be cached.
 SCENARIO(remapped) {
-    for (const std::size_t size : {64 * kib, 2 * mib}) {
+    for (const std::size_t size : {128 * kib, 3 * mib}) {
         const Buffer buffer(size);
         for (int round = 0; round < 12; ++round) {
             if (round % 3 == 0) {
@@ -128,7 +128,7 @@ SCENARIO(remapped) {
 }
 
 SCENARIO(read_only) {
-    for (const std::size_t size : {4 * kib, 64 * kib, 2 * mib}) {
+    for (const std::size_t size : {4 * kib, 128 * kib, 3 * mib}) {
         const Buffer buffer(size);
         if (leads()) {
             fill(buffer.bytes(), size);
