@@ -111,10 +111,12 @@ struct Pass {
         if (target == found->from || unbound) {
             const bool written = write_slot(object, slot, found->to);
             (written ? outcome.changed_any : outcome.unfinished) = true;
-        } else if (lazy && reinterpret_cast<std::uintptr_t>(target) < object.extent.size()) {
-            outcome.unfinished = true; // It still holds what the file holds.
-        } else if (target == nullptr &&
-                   object.sealed.contains(AddressRange::of(static_cast<void*>(slot), 1))) {
+            return;
+        }
+        // The slot may still hold what the file holds.
+        const bool is_sealed = object.sealed.contains(AddressRange::of(static_cast<void*>(slot), 1));
+        if ((lazy && reinterpret_cast<std::uintptr_t>(target) < object.extent.size()) ||
+            (target == nullptr && is_sealed)) {
             outcome.unfinished = true;
         }
     }

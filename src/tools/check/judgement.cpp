@@ -177,7 +177,7 @@ void add_differences(std::vector<Finding>& findings, const std::vector<Host>& ho
             if (value != usual) {
                 findings.push_back(
                     {property.port.empty() ? Kind::host : Kind::port, host, property.port,
-                     host + (property.port.empty() ? "" : " ") + property.port,
+                     fmt::format("{}{}{}", host, property.port.empty() ? "" : " ", property.port),
                      fmt::format("its {} is {}, where {} {}", property.name, value, others, usual),
                      property.matters && !criteria.allow_differences});
             }
@@ -206,7 +206,7 @@ void add_missing_rails(std::vector<Finding>& findings, const std::vector<Host>& 
             const std::string why =
                 idle != host.idle_ports.end() ? idle->second : "the host has no such port";
             findings.push_back(
-                {Kind::port, host.name, port, host.name + " " + port,
+                {Kind::port, host.name, port, fmt::format("{} {}", host.name, port),
                  uses ? fmt::format("it is a rail here, and on only {} of {} hosts", count, fit)
                       : fmt::format("it is a rail on {} of {} hosts, but not here: {}", count, fit, why),
                  !criteria.allow_differences});
