@@ -89,7 +89,8 @@ private:
         auto& self = *static_cast<Parser*>(parser);
         self.guarded([&] {
             self.enter_section(title);
-            const std::string_view text = value;
+            const std::string joined = std::string(value).append(self.overflow_);
+            const std::string_view text = joined;
             self.read_entry(lower_case(trim(key)), bare_value(text.substr(0, text.find('#'))));
         });
         return 1;
@@ -106,12 +107,14 @@ private:
             title_line_ = lines_.size();
         }
         const std::size_t room = buffer.size() - 2;
+        overflow_ = {};
         if (line.size() > room) {
-            line = line.substr(0, room);
-            if (line.find_first_of("#;") == std::string_view::npos) {
-                fail(fmt::format("the line is longer than {} characters", room),
-                     "share a long list out among several sections");
+            const std::string_view start = trim(line.substr(0, room));
+            if (start.find_first_of("#;") == std::string_view::npos) {
+                overflow_ = line.substr(start.size());
+                overflow_ = overflow_.substr(0, std::min(overflow_.find(" ;"), overflow_.find("\t;")));
             }
+            line = start;
         }
         buffer[line.copy(buffer.data(), room)] = '\0';
     }
@@ -224,6 +227,7 @@ private:
 
     std::string_view rest_;
     std::string_view origin_;
+    std::string_view overflow_;           ///< The end of a value that inih's line has no room for.
     std::vector<std::string_view> lines_; ///< Those read so far.
     std::string where_;
     std::size_t title_line_ = 0; ///< Of a section that has no entry yet; otherwise 0.

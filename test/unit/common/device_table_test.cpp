@@ -107,6 +107,17 @@ TEST(DeviceTable, ReadsTheSameHoweverItWasTyped) {
     }
 }
 
+TEST(DeviceTable, AListMayBeOfAnyLength) {
+    for (std::size_t padding = 0; padding < 8; ++padding) {
+        std::string drivers = "driver = x" + std::string(padding, 'x');
+        for (int other = 0; other < 60; ++other) {
+            drivers += ", other";
+        }
+        const DeviceTable table = table_of("[a]\n" + drivers + ", rxe ; and no more\nmax_rings = 3\n");
+        EXPECT_EQ(tuned(table, soft_roce).max_rings, 3U);
+    }
+}
+
 TEST(DeviceTable, TitlesAreOnlyLabelsAndCommentsMayBeLong) {
     const std::string comment = "# " + std::string(500, 'x') + " ring_size = 1k\n";
     const DeviceTable table = table_of(comment + "[a]\ndriver = rxe\n  max_rings = 3 " + comment +
@@ -131,12 +142,10 @@ TEST(DeviceTable, NamesTheLineAndTheRemedy) {
     struct Mistake {
         std::string_view text, where, hint;
     };
-    const std::string too_long = "[a]\nvendor = 1\npart = " + std::string(300, '0') + "1\n";
     for (const Mistake& mistake : std::vector<Mistake>{
              {"[a]\r\n\r\ndriver = siw\r\nring_size 1k\r\n",
               "site.ini:4:", "cannot understand 'ring_size 1k'"},
              {"\n[a]\nvendr = 1\n", "site.ini:2:", "which devices"},
-             {too_long, "site.ini:3:", "longer than"},
              {"[a]\ndriver = rxe\nring_size = big\n", "site.ini:3:", "'big' is not a valid value"},
              {"[a]\ndriver = rxe\nif_include = rxe0\n", "site.ini:3:", "as an MCA parameter"},
              {"[a]\ndriver = rxe\nmtu = 512\nMTU = 1024\n", "site.ini:4:", "comes twice"},
