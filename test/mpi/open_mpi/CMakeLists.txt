@@ -27,13 +27,16 @@ if(TEST_MPI_VERSION VERSION_LESS 5)
   return()
 endif()
 
-target_sources(ibring-workaround-test PRIVATE faults.cpp)
+target_sources(ibring-workaround-test PRIVATE faults.cpp later_threads.cpp)
 target_link_libraries(ibring-workaround-test PRIVATE ibring_opal)
 target_include_directories(ibring-workaround-test PRIVATE ${PROJECT_SOURCE_DIR}/src)
 set(ulfm MPIRUN --with-ft ulfm)
 ibring_mpi_test(long_agreement BEDS model ${program} RUN agreement_gets_a_descriptor)
 ibring_mpi_test(put_to_the_dead BEDS model ${program} ${ulfm} FAILS ANY_STATUS RUN put_to_the_dead SET rendezvous=write
   SAYS "error.*a write to rank 1 .* failed" MAY_SAY "warning.*rank 1" NEVER_SAYS "seemed to succeed")
+
+ibring_mpi_test(threads_in_later_session CORE BEDS model ucx ${program} RUN threads_in_later_session
+  EXPECT "each gets > 0")
 
 set(accelerators ${PROJECT_BINARY_DIR}/test/accelerators)
 add_library(mca_accelerator_test MODULE test_accelerator.cpp)
@@ -48,7 +51,7 @@ target_compile_options(ibring-gpu-test PRIVATE -O1) # It has loops over bytes of
 
 set(gpu PROGRAM ibring-gpu-test)
 ibring_mpi_test(gpu CORE BEDS model HOSTS 2 ${gpu}
-  RUN gpu_messages=64 gpu_send_modes gpu_pieces gpu_short_receive gpu_origins=64
+  RUN gpu_messages=64 gpu_send_modes gpu_pieces gpu_short_receive gpu_origins=64 gpu_replace
   EXPECT "each puts > 0" "each gets > 0")
 ibring_mpi_test(gpu BEDS ucx ${gpu} RUN gpu_messages=4 gpu_pieces gpu_origins=4)
 ibring_mpi_test(gpu_when_writing BEDS model ${gpu} RUN gpu_messages=4 SET rendezvous=write

@@ -275,6 +275,21 @@ SCENARIO(gpu_origins) {
     }
 }
 
+// osc/rdma combines on the host, but hands the terms of a replacement straight to the BTL.
+SCENARIO(gpu_replace) {
+    const Window window(Kind::created, 40 * kib);
+    for (const std::size_t size : {std::size_t{64}, 40 * kib}) {
+        const int count = static_cast<int>(size);
+        Data origin(Memory::gpu, size);
+        origin.fill(seed_of(size, rank()));
+        window.epoch(Sync::lock_all, [&] {
+            MPI_Accumulate(origin.address(), count, MPI_BYTE, partner(), 0, count, MPI_BYTE, MPI_REPLACE,
+                           window);
+        });
+        verify(window.bytes().first(size), seed_of(size, partner()));
+    }
+}
+
 SCENARIO(gpu_window) {
     const Data data(Memory::gpu, 4 * kib);
     MPI_Win window = MPI_WIN_NULL;
