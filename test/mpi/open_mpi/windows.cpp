@@ -131,6 +131,7 @@ SCENARIO(attach_anew) {
         };
         window.epoch(Sync::lock_all, [&] {
             std::vector<std::jthread> others;
+            others.reserve(threads - 1);
             for (std::size_t thread = 1; thread < threads; ++thread) {
                 others.emplace_back(put, thread * part);
             }
