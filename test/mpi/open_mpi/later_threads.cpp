@@ -31,6 +31,7 @@ SCENARIO(threads_in_later_session) {
     }
     {
         std::vector<std::jthread> threads;
+        threads.reserve(comms.size());
         for (std::size_t index = 0; index < comms.size(); ++index) {
             threads.emplace_back([index, comm = comms[index]] {
                 for (Seed round = 0; round < 300; ++round) {
