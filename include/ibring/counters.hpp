@@ -55,6 +55,14 @@ namespace ibring {
     X(cache_entries, level, "Registrations in the cache")                                                    \
     X(pinned_bytes, level, "Bytes pinned, as the kernel charges them")                                       \
     X(pinned_peak, peak, "Most bytes ever pinned at once")                                                   \
+    X(host_ranks, peak, "Ranks that share a pool and a pin account with this one, itself included")          \
+    X(host_pinned_peak, peak, "Most bytes that those ranks ever pinned at once")                             \
+    X(host_pin_refusals, count, "Times that the host had less to spare than this rank asked for")            \
+    X(pool_chunks_asked, count, "Times that a free list asked the host's pool for a chunk")                  \
+    X(pool_chunks_granted, count, "Chunks that the pool gave; the other requests got private memory")        \
+    X(pool_chunks_passed, count, "Those of pool_chunks_granted that another rank had used last")             \
+    X(pool_chunks_returned, count, "Chunks that this rank handed back to the pool")                          \
+    X(pool_peak, peak, "Most bytes in the pool, in use or idle, when this rank added to it")                 \
     X(fragments_out, level, "Free-list items in use")                                                        \
     X(fragments_peak, peak, "Most free-list items ever in use at once")                                      \
     X(list_chunks_asked, count, "Times that a free list tried to grow")                                      \

@@ -89,6 +89,10 @@ struct Settings {
 
     // Memory
     std::size_t pinned_limit = 0; ///< 0 derives it from RLIMIT_MEMLOCK and this rank's share of the host.
+    bool host_sharing = true;
+    std::size_t host_pinned_limit = 0; ///< 0 allows half of the host's memory.
+    std::size_t host_pool_min = 4 * mib;
+    std::size_t host_pool_max = 0; ///< 0 derives it from the ranks and the room in /dev/shm.
     CacheMode cache = CacheMode::automatic;
     std::size_t cache_bytes = 0; ///< 0 allows three quarters of the pinned limit.
     std::size_t cache_entries = 1024;

@@ -24,6 +24,13 @@ std::string boot_id() {
     return first_line("/proc/sys/kernel/random/boot_id");
 }
 
+bool in_user_namespace() {
+    std::uint64_t inside = 0;
+    std::uint64_t outside = 0;
+    std::uint64_t count = 0;
+    return std::ifstream("/proc/self/uid_map") >> inside >> outside >> count && count != UINT32_MAX;
+}
+
 SignalsBlocked::SignalsBlocked() {
     sigset_t all;
     sigfillset(&all);

@@ -14,6 +14,9 @@ std::string host_name();
 /// Equal for processes under one running kernel. Empty if unknown.
 std::string boot_id();
 
+/// False in the initial one, which knows every user.
+bool in_user_namespace();
+
 /// Blocks every signal on this thread while it lives. A thread that is started meanwhile inherits that.
 class SignalsBlocked {
 public:

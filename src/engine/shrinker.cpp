@@ -3,7 +3,7 @@
 namespace ibring {
 namespace {
 
-constexpr Time review_period = std::chrono::seconds(1);
+constexpr Time review_period = ReviewPace::usual_period;
 constexpr unsigned most_idle_reviews = 4;
 /// Less is not worth a link to this rank itself.
 constexpr std::size_t surplus_worth_a_link = 64;
@@ -11,9 +11,12 @@ constexpr std::size_t surplus_worth_a_link = 64;
 } // namespace
 
 void Shrinker::step(Time now) {
+    review_lists(now);
     if (now >= next_review_) {
         next_review_ = now + review_period;
-        rails_.review();
+        if (HostMemory* host = context_.memory.host()) {
+            host->pool().review();
+        }
         const Counters& counters = context_.counters;
         const bool is_shrinking =
             counters.pinned_bytes != seen_pinned_ || counters.fragments_out < seen_in_use_;
@@ -38,9 +41,25 @@ std::optional<Time> Shrinker::next_step() const {
     if (is_shedding_) {
         return Time{};
     }
+    if (pace_.is_hurried()) {
+        return pace_.next_review();
+    }
     const bool is_settled =
         idle_reviews_ >= most_idle_reviews && context_.counters.pinned_bytes == seen_pinned_;
     return is_settled ? std::nullopt : std::optional(next_review_);
+}
+
+void Shrinker::review_lists(Time now) {
+    const Counters& counters = context_.counters;
+    if (const HostMemory* host = context_.memory.host()) {
+        context_.memory.serve_host();
+        pace_.observe(now, counters.list_chunks_granted, host->growths_elsewhere());
+    }
+    if (now >= pace_.next_review()) {
+        const std::uint64_t pinned = counters.pinned_bytes;
+        rails_.review();
+        pace_.note_review(now, counters.pinned_bytes < pinned);
+    }
 }
 
 void Shrinker::shed_datagram_buffers(Rail rail) {

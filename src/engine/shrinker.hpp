@@ -5,6 +5,7 @@
 #pragma once
 
 #include "engine/peers.hpp"
+#include "engine/review_pace.hpp"
 
 namespace ibring {
 
@@ -19,6 +20,7 @@ public:
     [[nodiscard]] std::optional<Time> next_step() const;
 
 private:
+    void review_lists(Time now);
     void shed_datagram_buffers(Rail rail);
     /// True while there are any to shed.
     bool shed_link_buffers(Rail rail);
@@ -26,6 +28,7 @@ private:
     Context& context_;
     Rails& rails_;
     Peers& peers_;
+    ReviewPace pace_;
     Time next_review_{};
     Session::Claim own_link_;
     bool is_shedding_ = false;

@@ -2,7 +2,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/OpenMpi.cmake)
 set(series ompi${IBRING_OMPI_SERIES})
 
 add_library(ibring_mca STATIC
-  descriptors.cpp messages.cpp modex.cpp module.cpp peer_failures.cpp reporter.cpp user_memory.cpp watched_memory.cpp
+  descriptors.cpp host_sharing.cpp messages.cpp modex.cpp module.cpp peer_failures.cpp reporter.cpp user_memory.cpp watched_memory.cpp
   rdma/atomics.cpp rdma/completion.cpp rdma/registration.cpp rdma/transfers.cpp
   status/pending_requests.c status/status_desk.cpp
   ${series}/runtime.cpp $<$<EQUAL:${IBRING_OMPI_SERIES},5>:ompi5/deaths.cpp>)

@@ -1,5 +1,6 @@
 #include "mca/watched_memory.hpp"
 
+#include "mca/host_sharing.hpp"
 #include "mca/opal_prelude.hpp"
 
 extern "C" {
@@ -28,13 +29,6 @@ void install_hook(PageWatch& watch) {
                 "set btl_ibring_cache to auto, or stop excluding Open MPI's memory component 'patcher'");
 }
 
-std::size_t pin_limit(const Job& job, bool pins_pages) {
-    if (job.settings.pinned_limit != 0) {
-        return job.settings.pinned_limit;
-    }
-    return pins_pages ? default_pin_limit(job.ranks_on_host) : share_of_host_memory(job.ranks_on_host);
-}
-
 void explain(const Job& job, const WatchStatus& status) {
     if (job.log.shows(Verbosity::connections)) {
         job.log.write("registration cache: " + std::string(to_string(status.mode)) + ", since " +
@@ -52,11 +46,12 @@ void explain(const Job& job, const WatchStatus& status) {
 } // namespace
 
 WatchedMemory::WatchedMemory(Registrar& registrar, bool pins_pages, const Job& job)
-    : WatchedMemory(registrar, pin_limit(job, pins_pages), job, choose_page_watch(job.settings)) {}
+    : WatchedMemory(registrar, PinLimits::of(job.settings, job.ranks_on_host, pins_pages), job,
+                    choose_page_watch(job.settings)) {}
 
-WatchedMemory::WatchedMemory(Registrar& registrar, std::size_t limit, const Job& job, WatchChoice choice)
-    : PinnedMemory(registrar, job.settings, job.counters, job.log, limit, std::move(choice.watch),
-                   &std::chrono::steady_clock::now),
+WatchedMemory::WatchedMemory(Registrar& registrar, PinLimits limits, const Job& job, WatchChoice choice)
+    : PinnedMemory(registrar, job.settings, job.counters, job.log, limits.own(), std::move(choice.watch),
+                   &std::chrono::steady_clock::now, join_host(job, limits)),
       mode_(choice.status.mode) {
     explain(job, choice.status);
     if (mode_ == WatchMode::hooks) {

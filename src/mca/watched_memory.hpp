@@ -17,7 +17,7 @@ public:
     [[nodiscard]] WatchMode mode() const { return mode_; }
 
 private:
-    WatchedMemory(Registrar& registrar, std::size_t limit, const Job& job, WatchChoice choice);
+    WatchedMemory(Registrar& registrar, PinLimits limits, const Job& job, WatchChoice choice);
 
     WatchMode mode_;
 };

@@ -17,13 +17,6 @@ namespace ibring {
 namespace {
 
 /// Root in a user namespace seems to have every capability, but the kernel still applies the limit.
-bool in_user_namespace() {
-    std::uint64_t inside = 0;
-    std::uint64_t outside = 0;
-    std::uint64_t count = 0;
-    return std::ifstream("/proc/self/uid_map") >> inside >> outside >> count && count != UINT32_MAX;
-}
-
 bool may_lock_without_limit() {
     __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
     std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
@@ -102,8 +95,17 @@ std::size_t share_of_host_memory(std::size_t ranks_on_host) {
 }
 
 std::size_t default_pin_limit(std::size_t ranks_on_host) {
-    const std::size_t share = share_of_host_memory(ranks_on_host);
-    return std::min(share, locked_memory_limit().value_or(share));
+    return PinLimits::of({}, ranks_on_host, true).own();
+}
+
+PinLimits PinLimits::of(const Settings& settings, std::size_t ranks_on_host, bool pins_pages) {
+    const bool host_limit_given = settings.host_pinned_limit != 0;
+    const std::size_t host = host_limit_given ? settings.host_pinned_limit : share_of_host_memory(1);
+    const std::size_t share = host / std::max<std::size_t>(ranks_on_host, 1) / page_size() * page_size();
+    if (const std::size_t given = settings.pinned_limit; given != 0) {
+        return {host_limit_given ? std::min(share, given) : given, given};
+    }
+    return {share, pins_pages ? std::min(host, locked_memory_limit().value_or(host)) : host};
 }
 
 } // namespace ibring

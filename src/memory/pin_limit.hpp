@@ -1,6 +1,9 @@
 // How much a rank may pin when the user has not said.
 #pragma once
 
+#include "ibring/settings.hpp"
+
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -24,5 +27,16 @@ inline constexpr std::string_view raise_pin_limit =
 
 /// That share, or the locked-memory limit if it is less.
 [[nodiscard]] std::size_t default_pin_limit(std::size_t ranks_on_host);
+
+struct PinLimits {
+    std::size_t share = 0;   ///< This rank's part of the host's budget.
+    std::size_t ceiling = 0; ///< The most that it may pin by borrowing from other ranks.
+
+    /// The locked-memory limit applies only to a fabric that `pins_pages`.
+    [[nodiscard]] static PinLimits of(const Settings& settings, std::size_t ranks_on_host, bool pins_pages);
+
+    /// What it may pin without borrowing.
+    [[nodiscard]] std::size_t own() const { return std::min(share, ceiling); }
+};
 
 } // namespace ibring

@@ -11,8 +11,9 @@ namespace ibring {
 
 PinnedMemory::PinnedMemory(Registrar& registrar, const Settings& settings, Counters& counters, Log log,
                            std::size_t limit, std::unique_ptr<PageWatch> watch,
-                           RegistrationTimer::Clock clock)
-    : timer_{.clock = clock}, budget_(registrar, counters, timer_, limit), registrar_(registrar),
+                           RegistrationTimer::Clock clock, std::unique_ptr<HostMemory> host)
+    : host_(std::move(host)), timer_{.clock = clock},
+      budget_(registrar, counters, timer_, limit, host_ ? &host_->account() : nullptr), registrar_(registrar),
       counters_(counters), watch_(std::move(watch)), sightings_(settings.cache_entries),
       cache_(counters, sightings_, settings.cache_bytes != 0 ? settings.cache_bytes : limit / 4 * 3,
              settings.cache_entries),
@@ -21,11 +22,12 @@ PinnedMemory::PinnedMemory(Registrar& registrar, const Settings& settings, Count
 /// `attempt` returns an errno value, or fills in a Registration and any pages that are to end with it.
 template <typename Attempt>
 Pin PinnedMemory::spend(std::size_t charge, Spender spender, Attempt attempt) {
-    if (budget_.shortfall(charge, spender) != 0) {
+    const PinBudget::Request request(budget_, charge, spender);
+    if (request.shortfall() != 0) {
         collect();
     }
     int code = 0;
-    if (cache_.evict(budget_.shortfall(charge, spender))) {
+    if (cache_.evict(request.shortfall())) {
         Registration made;
         AnonymousPages pages;
         code = attempt(made, pages);
@@ -37,22 +39,54 @@ Pin PinnedMemory::spend(std::size_t charge, Spender spender, Attempt attempt) {
             return budget_.adopt(made, charge, std::move(pages));
         }
     }
-    refusal_ = {charge, budget_.pinned(), budget_.reserve(spender), code};
+    refusal_ = {charge, budget_.pinned(), budget_.reserve(spender), budget_.allowance(), code};
     return {};
 }
 
 void PinnedMemory::set_external(std::size_t bytes) {
-    budget_.refund(std::exchange(external_, bytes));
-    budget_.add(bytes);
-    cache_.evict(budget_.shortfall(0, Spender::user));
+    const PinBudget::Request request(budget_, bytes - std::min(bytes, external_), Spender::user);
+    cache_.evict(request.shortfall());
+    if (bytes != external_) {
+        budget_.refund(external_);
+        budget_.add(bytes);
+        external_ = bytes;
+    }
 }
 
-Pin PinnedMemory::allocate(std::size_t length, Access access, Rail rail) {
+ListMemory PinnedMemory::allocate_from_pool(std::size_t length, Access access, Rail rail) {
+    ListMemory memory;
+    memory.pin = allocate(length, access, rail, host_ ? &memory.pages : nullptr);
+    if (!memory.pin) {
+        memory.pages.hand_back();
+    } else if (host_) {
+        host_->announce_growth();
+    }
+    return memory;
+}
+
+void PinnedMemory::serve_host() {
+    if (!host_) {
+        return;
+    }
+    host_->account().update_counters();
+    if (!cache_.evict(host_->account().recalled())) {
+        cache_.evict_all();
+    }
+}
+
+/// A chunk of the pool is tried first if there is a place, `pooled`, to keep it in.
+Pin PinnedMemory::allocate(std::size_t length, Access access, Rail rail, PoolChunk* pooled) {
     const std::size_t charge = budget_.charge_for({0, length}, only(rail));
     length = align_up(length, page_size());
     return spend(charge, Spender::transport, [&](Registration& out, AnonymousPages& pages) {
         if (registrar_.provides_memory()) {
             return registrar_.allocate(length, access, only(rail), out);
+        }
+        if (pooled != nullptr && !*pooled) {
+            *pooled = host_->pool().take(length, registrar_.numa_node(rail), topology_);
+        }
+        if (pooled != nullptr && *pooled) {
+            return register_timed(pooled->data(), length, access, only(rail), out);
         }
         pages = map_pages(length);
         if (!pages) {
@@ -139,8 +173,16 @@ std::string PinnedMemory::last_refusal() const {
         return fmt::format("{}: the system refused ({}), and a limit of at least {} is needed", amounts,
                            std::generic_category().message(refusal_.code), format_size(needed));
     }
-    return fmt::format("{}: the limit is {}, and at least {} is needed", amounts,
-                       format_size(budget_.limit()), format_size(needed));
+    const std::size_t ceiling = host_ ? host_->account().ceiling() : budget_.limit();
+    if (host_ && needed <= ceiling) {
+        return fmt::format(
+            "{}: this host's ranks may pin {} together (btl_ibring_host_pinned_limit), the others "
+            "leave {} of it, and at least {} is needed",
+            amounts, format_size(host_->account().host_budget()), format_size(refusal_.allowance),
+            format_size(needed));
+    }
+    return fmt::format("{}: the limit is {}, and at least {} is needed", amounts, format_size(ceiling),
+                       format_size(needed));
 }
 
 Pin PinnedMemory::pin_afresh(std::byte* base, std::size_t length, Access access) {

@@ -6,6 +6,7 @@
 #include "ibring/registration.hpp"
 #include "ibring/settings.hpp"
 #include "memory/cache/registration_cache.hpp"
+#include "memory/host/host_memory.hpp"
 #include "memory/pin_budget.hpp"
 #include "memory/pin_limit.hpp"
 #include "memory/user_heap.hpp"
@@ -17,6 +18,18 @@
 
 namespace ibring {
 
+/// Registered memory of a free list.
+struct ListMemory {
+    PoolChunk pages; ///< Empty if the memory is private.
+    Pin pin;
+
+    /// Deregisters it, and only then lets other ranks have it. The device must be done with it.
+    void hand_back() {
+        pin.reset();
+        pages.hand_back();
+    }
+};
+
 /// Not thread-safe, and neither are its pins: one thread at a time may call, and it may be any thread.
 /// The watch waits for none of them, so a caller may free or unmap memory whenever it likes.
 ///
@@ -25,11 +38,12 @@ namespace ibring {
 class PinnedMemory {
 public:
     /// `limit` is in bytes. Without a `watch`, nothing is cached. Without a `clock`, the costs of
-    /// registration stay as assumed.
+    /// registration stay as assumed. With a `host`, the rank may borrow beyond `limit`.
     PinnedMemory(Registrar& registrar, const Settings& settings, Counters& counters, Log log,
                  std::size_t limit, std::unique_ptr<PageWatch> watch,
-                 RegistrationTimer::Clock clock = nullptr);
+                 RegistrationTimer::Clock clock = nullptr, std::unique_ptr<HostMemory> host = nullptr);
 
+    /// This rank's own share, by which rings, pipelines and the cache are sized.
     [[nodiscard]] std::size_t limit() const { return budget_.limit(); }
 
     /// What the budget charges for page-aligned memory of this length.
@@ -42,7 +56,17 @@ public:
     void evict_cache() { cache_.evict_all(); }
 
     /// The transport's own memory: zeroed, page-aligned and on the rail's NUMA node. Empty if refused.
-    Pin allocate(std::size_t length, Access access, Rail rail);
+    Pin allocate(std::size_t length, Access access, Rail rail) {
+        return allocate(length, access, rail, nullptr);
+    }
+
+    /// The same, from the host's pool if there is one and it has room.
+    ListMemory allocate_from_pool(std::size_t length, Access access, Rail rail);
+
+    /// Null if this rank shares nothing with others.
+    [[nodiscard]] HostMemory* host() const { return host_.get(); }
+    /// Evicts from the cache what this rank has borrowed, if another wants its share. A few loads otherwise.
+    void serve_host();
 
     /// The user's memory, on all rails and never cached. Empty if refused.
     Pin pin(std::byte* base, std::size_t length, Access access);
@@ -84,17 +108,20 @@ private:
         std::size_t charge = 0;
         std::size_t pinned = 0;
         std::size_t reserve = 0;
+        std::size_t allowance = 0;
         int code = 0; ///< An errno value, or 0 for our own budget.
     };
 
     template <typename Attempt>
     Pin spend(std::size_t charge, Spender spender, Attempt attempt);
+    Pin allocate(std::size_t length, Access access, Rail rail, PoolChunk* pooled);
     Pin pin_afresh(std::byte* base, std::size_t length, Access access);
     bool start_watching(AddressRange range);
     int register_timed(std::byte* base, std::size_t length, Access access, RailSet rails, Registration& out);
     [[nodiscard]] bool could_cache(AddressRange range) const;
     [[nodiscard]] LinearCost on_all_rails(const CostEstimate& estimate) const;
 
+    std::unique_ptr<HostMemory> host_;
     RegistrationTimer timer_;
     PinBudget budget_; ///< Before every pin, since each refunds it.
     Registrar& registrar_;

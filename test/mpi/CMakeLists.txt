@@ -18,7 +18,7 @@ if(TEST_MPI_VERSION VERSION_GREATER_EQUAL 5)
   include(cases/open_mpi_5.cmake)
 endif()
 
-foreach(folder away memory open_mpi plugin tools)
+foreach(folder away host memory open_mpi plugin tools)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

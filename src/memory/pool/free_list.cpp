@@ -8,7 +8,7 @@ namespace ibring {
 namespace {
 
 /// A registration stalls its caller, so a list never grows by more at once.
-constexpr std::size_t largest_chunk = 512 * kib;
+constexpr std::size_t largest_chunk = Segment::place_size;
 
 std::size_t stride(const FreeList::Shape& shape) {
     return align_up(std::max<std::size_t>(shape.item_size, 1), FreeList::item_alignment);
@@ -31,7 +31,7 @@ FreeList::FreeList(PinnedMemory& memory, Counters& counters, Shape shape)
 FreeList::~FreeList() {
     counters_.fragments_out -= out_;
     for (const Chunk& chunk : chunks_) {
-        unpoison(chunk.pin.registration().base, chunk.pin.registration().length);
+        unpoison(chunk.memory.pin.registration().base, chunk.memory.pin.registration().length);
     }
 }
 
@@ -60,14 +60,17 @@ bool FreeList::grow() {
 
 bool FreeList::add_chunk(std::size_t items) {
     const std::size_t bytes = chunk_bytes(shape_, items);
-    Pin pin = memory_.allocate(bytes, shape_.access, shape_.rail);
-    if (!pin) {
+    // The minimum is never given back, so it need not take up the pool.
+    ListMemory memory = owned_ < shape_.minimum
+                            ? ListMemory{.pin = memory_.allocate(bytes, shape_.access, shape_.rail)}
+                            : memory_.allocate_from_pool(bytes, shape_.access, shape_.rail);
+    if (!memory.pin) {
         return false;
     }
     // The rest of the last page is pinned anyway.
     items = std::min(bytes / stride(shape_), shape_.maximum - owned_);
-    Chunk& chunk = chunks_.emplace_back(Chunk{std::move(pin), std::vector<Fragment>(items)});
-    const Registration& registration = chunk.pin.registration();
+    Chunk& chunk = chunks_.emplace_back(Chunk{std::move(memory), std::vector<Fragment>(items)});
+    const Registration& registration = chunk.memory.pin.registration();
     poison(registration.base, bytes);
     for (std::size_t i = items; i-- > 0;) {
         chunk.fragments[i] = {registration.base + i * stride(shape_), &registration, this, free_,
@@ -80,7 +83,7 @@ bool FreeList::add_chunk(std::size_t items) {
 
 void FreeList::trim(std::size_t keep) {
     while (!chunks_.empty()) {
-        const Chunk& newest = chunks_.back();
+        Chunk& newest = chunks_.back();
         const std::size_t first = owned_ - newest.fragments.size();
         if (first < std::max(keep, shape_.minimum)) {
             return;
@@ -99,7 +102,8 @@ void FreeList::trim(std::size_t keep) {
                 place = &(*place)->next_free;
             }
         }
-        unpoison(newest.pin.registration().base, newest.pin.registration().length);
+        unpoison(newest.memory.pin.registration().base, newest.memory.pin.registration().length);
+        newest.memory.hand_back();
         chunks_.pop_back();
         owned_ = first;
     }

@@ -76,12 +76,13 @@ public:
     /// An item can be had without growing.
     [[nodiscard]] bool has_idle() const { return free_ != nullptr; }
 
-    /// Unpins the newest chunks, as long as none of their items is out and `keep` items remain.
+    /// Unpins the newest chunks, and hands them to the host's pool, as long as none of their items is out and
+    /// `keep` items remain.
     void trim(std::size_t keep);
 
 private:
     struct Chunk {
-        Pin pin;
+        ListMemory memory;
         std::vector<Fragment> fragments;
     };
 

@@ -17,3 +17,6 @@ target_compile_definitions(memory-test PRIVATE LATE_LIBRARY="$<TARGET_FILE:late_
 
 # These files share names, so they cannot be linted as one.
 set_target_properties(memory-test PROPERTIES UNITY_BUILD OFF)
+
+# A program of its own, since it forks processes that start threads.
+ibring_test(host-memory-test LABEL unit SOURCES host_memory_test.cpp LIBRARIES ibring_memory)
