@@ -133,9 +133,9 @@ void Rails::sort(Rail rail, std::size_t count) {
 void Rails::take_receive(RailState& state, Rail rail, const Completion& completion) {
     auto* fragment = reinterpret_cast<Fragment*>(completion.id);
     if (completion.link == 0) {
-        state.datagrams->receives().note_arrival();
+        state.datagrams->receives().note_arrival(completion.length == datagram_prefix);
     } else if (state.shared_receives) {
-        state.shared_receives->note_arrival();
+        state.shared_receives->note_arrival(completion.length == 0);
     } else {
         // The link keeps its own buffers, and one that failed has nothing to read.
         const bool readable = completion.status == WorkStatus::ok && find(completion.link) != nullptr;

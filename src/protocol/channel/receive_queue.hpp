@@ -22,14 +22,17 @@ public:
     [[nodiscard]] std::size_t size() const { return size_; }
     /// Buffers that are to go, which they can only do once something has arrived in them.
     [[nodiscard]] std::size_t surplus() const { return size_ - std::min(size_, target_); }
-    /// How many empty messages may arrive at once, to use surplus buffers up, without counting as a burst.
-    [[nodiscard]] std::size_t fillers() const {
-        return std::min(surplus(), std::max<std::size_t>(1, minimum_ / 4));
-    }
+    /// How many empty messages may arrive at once, to use surplus buffers up.
+    [[nodiscard]] std::size_t fillers() const { return std::min<std::size_t>(surplus(), 64); }
     /// The list has more than it started with.
     [[nodiscard]] bool has_grown() const { return buffers_.size() > minimum_; }
 
-    void note_arrival() { ++burst_; }
+    /// Fillers are no sign of traffic.
+    void note_arrival(bool is_empty) {
+        if (!is_empty || surplus() == 0) [[likely]] {
+            ++burst_;
+        }
+    }
     /// After a poll. The queue doubles, up to `useful`, when one burst takes half of it. A burst lasts until
     /// the completion queue is `drained`.
     void follow_traffic(std::size_t useful, bool drained);

@@ -121,10 +121,10 @@ TEST(ReceiveQueues, DoubleWithABurstAndGiveTheMemoryBack) {
     RailPools pools(bench.context, 0);
     ReceiveQueue queue(bench.fabric, 0, ReceiveQueue::For::links, pools.receives());
     const std::uint64_t pinned = bench.rig.counters.pinned_bytes;
-    const auto arrive = [&](bool drained) {
+    const auto arrive = [&](bool drained, bool is_filler = false) {
         auto* fragment = reinterpret_cast<Fragment*>(bench.fabric.receives.front().id);
         bench.fabric.receives.pop_front();
-        queue.note_arrival();
+        queue.note_arrival(is_filler);
         queue.follow_traffic(256, drained);
         queue.repost(Lease::reclaim(fragment));
     };
@@ -135,7 +135,9 @@ TEST(ReceiveQueues, DoubleWithABurstAndGiveTheMemoryBack) {
     queue.review();
     queue.review();
     while (queue.surplus() != 0) {
-        arrive(true);
+        for (std::size_t left = queue.fillers(); left != 0; --left) {
+            arrive(left == 1, true);
+        }
     }
     queue.review();
     EXPECT_EQ(bench.fabric.receives.size(), bench.settings.receive_buffers_min);
