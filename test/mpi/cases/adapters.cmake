@@ -1,5 +1,5 @@
 # Ports as hardware has them, and fabrics that are half broken. No case sets a parameter unless it is the subject.
-set(messages RUN all_to_all medium_sizes large_sizes=1048576 datatypes two_way_flood=100 burst_then_finalize)
+set(messages RUN all_to_all medium_sizes large_sizes=1048576 exchange=4 datatypes two_way_flood=100 burst_then_finalize)
 set(healthy "each link_failures == 0" "each gets > 0")
 
 # These oddities do not get in each other's way, so one job meets them all.

@@ -13,6 +13,10 @@ foreach(rail 0 1)
   ibring_mpi_test(rail${rail}_fails THREADS BEDS model ${two_rails} ${fails} SAYS "warning.*model${rail}")
   ibring_mpi_test(rail${rail}_fails SOAK hosts AFTER ${restore} ${fails}
     SAYS "warning.*rxe${rail}")
+  set(counters RANKS 4 RUN counters_through_a_cut=${rail} MAY_SAY "warning.*link to rank"
+    EXPECT ${recovered} "each message_atomics > 0")
+  ibring_mpi_test(counters_without_rail${rail} BEDS model ${two_rails} ${counters})
+  ibring_mpi_test(counters_without_rail${rail} SOAK hosts AFTER ${restore} ${counters})
 endforeach()
 
 ibring_mpi_test(outage CORE THREADS BEDS model HOSTS 2 RUN outage=0 SAYS "warning.*model0" EXPECT ${recovered})
@@ -41,7 +45,7 @@ set(far_port_dies FAILS TIMEOUT 60 RUN rail_fails=0 LAST_RANK_SET peer_timeout=2
 ibring_mpi_test(far_port_dies BEDS model HOSTS 2 ${far_port_dies})
 ibring_mpi_test(far_port_dies SOAK hosts AFTER ${restore} ${far_port_dies} if_include=rxe0 ack_timeout=16)
 
-set(unequal_rails RUN all_to_all large_sizes=1048576 EXPECT "rank0 rail0_bytes == 0" "rank0 rail1_bytes > 0")
+set(unequal_rails RUN all_to_all large_sizes=1048576 exchange=4 EXPECT "rank0 rail0_bytes == 0" "rank0 rail1_bytes > 0")
 ibring_mpi_test(unequal_rails BEDS model HOSTS 2 ${unequal_rails}
   PORTS "model1 network=1 prefix=1" "node1/model0 present=0")
 ibring_mpi_test(unequal_rails SOAK hosts ${unequal_rails} LAST_RANK_SET if_include=rxe1)

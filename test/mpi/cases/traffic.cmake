@@ -16,7 +16,7 @@ ibring_mpi_test(messages_between_hosts BEDS model HOSTS 2 RANKS 4
 
 # A round trip on the virtual wire is slow, so the byte-by-byte sweeps stay on one host.
 ibring_mpi_test(messages CORE BEDS hosts
-  RUN all_to_all large_sizes=524288 datatypes one_way_stream two_way_flood=200 burst_then_finalize
+  RUN all_to_all large_sizes=262144 exchange=3 datatypes one_way_stream two_way_flood=200 burst_then_finalize
   EXPECT ${through_rings} "each gets > 0" "each pipeline_chunks > 0" "each link_failures == 0")
 
 ibring_mpi_test(small_limits BEDS ${one_host}

@@ -51,9 +51,10 @@ SCENARIO(two_way_puts) {
     const int blocks = static_cast<int>(argument_or(1024));
     const Buffer out(static_cast<std::size_t>(blocks) * block);
     const Buffer back(static_cast<std::size_t>(blocks) * 8);
-    std::byte* base = nullptr;
+    const Buffer target(out.size());
     MPI_Win window = MPI_WIN_NULL;
-    MPI_Win_allocate(out.count(), 1, MPI_INFO_NULL, MPI_COMM_WORLD, static_cast<void*>(&base), &window);
+    // An allocated window would be shared memory on one host.
+    MPI_Win_create(target.data(), target.count(), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
     MPI_Win_lock_all(0, window);
     for (Seed round = 0; round < 4; ++round) {
         fill(out.bytes(), seed_of(round, rank()));
@@ -68,7 +69,7 @@ SCENARIO(two_way_puts) {
         CHECK(std::ranges::equal(back.bytes(), out.bytes().first(back.size())));
         MPI_Barrier(MPI_COMM_WORLD);
         MPI_Win_sync(window);
-        verify({base, out.size()}, seed_of(round, partner()));
+        verify(target.bytes(), seed_of(round, partner()));
         MPI_Barrier(MPI_COMM_WORLD);
     }
     MPI_Win_unlock_all(window);

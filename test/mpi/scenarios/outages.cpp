@@ -4,12 +4,14 @@
 #include "support/counters.hpp"
 #include "support/harness.hpp"
 #include "support/stream.hpp"
+#include "support/window.hpp"
 
 #include <net/if.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 
@@ -90,6 +92,41 @@ SCENARIO(rail_returns) {
         exchange(out.bytes(), in.bytes(), round, partner());
         used = bytes_on_rail() > before ? 1 : 0;
         MPI_Allreduce(MPI_IN_PLACE, &used, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    }
+}
+
+// Every rank raises a counter at each end of the cut, and each count must be fetched exactly once.
+SCENARIO(counters_through_a_cut) {
+    constexpr int turns = 60;
+    const Window window(Kind::created, 8);
+    const Buffer out(4 * mib); // So that both rails have links when one is cut.
+    const Buffer in(out.size());
+    exchange(out.bytes(), in.bytes(), 1, (rank() + ranks() / 2) % ranks());
+    const std::array owners{0, ranks() - 1};
+    std::array<std::vector<std::int64_t>, 2> fetched;
+    MPI_Win_lock_all(0, window);
+    for (int turn = 0; turn < turns; ++turn) {
+        if (turn == turns / 3) {
+            set_link(false);
+        }
+        for (std::size_t i = 0; i < owners.size(); ++i) {
+            const std::int64_t one = 1;
+            MPI_Fetch_and_op(&one, &fetched[i].emplace_back(), MPI_INT64_T, owners[i], window.at(owners[i]),
+                             MPI_SUM, window);
+            MPI_Win_flush(owners[i], window);
+        }
+    }
+    MPI_Win_unlock_all(window);
+    for (const std::vector<std::int64_t>& own : fetched) {
+        std::vector<std::int64_t> all(own.size() * ranks());
+        MPI_Allgather(own.data(), turns, MPI_INT64_T, all.data(), turns, MPI_INT64_T, MPI_COMM_WORLD);
+        std::ranges::sort(all);
+        for (std::size_t count = 0; count < all.size(); ++count) {
+            CHECK_THAT(all[count], ==, static_cast<std::int64_t>(count));
+        }
+    }
+    if (rank() == owners[0] || rank() == owners[1]) {
+        CHECK_THAT(*window.words(), ==, turns * ranks());
     }
 }
 
