@@ -54,6 +54,9 @@ void Engine::handle(const Event& event) {
         break;
     case Event::Kind::rail_up:
         rails_.set_down(event.route.local, false);
+        for (ActivePeer& peer : peers_.active()) {
+            peer.wake(); // It may have had no route.
+        }
         break;
     case Event::Kind::memory_wanted:
         context_.memory.evict_cache();

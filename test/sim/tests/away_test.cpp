@@ -130,6 +130,15 @@ TEST(Away, BothRanksThreadsCarryAFailoverThrough) {
     job.deliver_all(11s);
 }
 
+TEST(Away, AMessageThatHadNoRouteLeavesAsSoonAsThePortIsUp) {
+    Job job(2);
+    job[0].node.cut(0, 3ms, true);
+    job.cluster.run_for(1ms);
+    job.send(0, 1);
+    job[0].pause(1h);
+    job.deliver_all(4ms);
+}
+
 TEST(Away, FreedPagesAreUnpinned) {
     Job job(1);
     const auto buffer = job.buffer(2 * mib, {});
