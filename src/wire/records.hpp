@@ -167,7 +167,7 @@ struct Report {
     std::uint32_t received;
     std::uint32_t control;
     std::uint32_t credits;
-    std::uint64_t leaving;
+    std::uint64_t leaving; ///< 0, or one more than twice the credits that the sender has spent.
     std::uint64_t check;
 };
 

@@ -218,8 +218,12 @@ Blocked Link::report(const Acks& acks) {
     if (const Blocked full = queue_.room_for(said_goodbye_ ? Urgency::control : Urgency::report)) {
         return full;
     }
-    const wire::Report report{acks.released,           acks.received,           acks.control,
-                              receive_credits_.tell(), said_goodbye_ ? 1U : 0U, 0};
+    const wire::Report report{acks.released,
+                              acks.received,
+                              acks.control,
+                              receive_credits_.tell(),
+                              said_goodbye_ ? send_credits_.spent() << 1 | 1 : 0,
+                              0};
     fabric_.write(wire_, mailbox_.stage(report, peer_hello_->salt), peer_hello_->mailbox, peer_mailbox_,
                   queue_.claim(said_goodbye_));
     context_.counters.credit_updates += said_goodbye_ ? 0 : 1;
@@ -263,8 +267,17 @@ LinkNews Link::take_news() {
         news.acks = {report->released, report->received, report->control};
         news.credits = send_credits_.note_returned(report->credits);
         news.peer_is_leaving = report->leaving != 0;
+        peer_goodbye_ = static_cast<std::uint32_t>(report->leaving);
     }
     return news;
+}
+
+bool Link::awaits_last_records() const {
+    if (context_.capabilities.shared_receives || !heard_) {
+        return false;
+    }
+    return peer_goodbye_ == 0 ||
+           static_cast<std::int32_t>(peer_goodbye_ - (receive_credits_.reposted() << 1 | 1)) > 0;
 }
 
 void Link::complete(const Completion& completion, EndedRequests& ended) {

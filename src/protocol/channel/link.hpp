@@ -183,6 +183,9 @@ public:
     /// Its next report says that this rank is leaving.
     void say_goodbye();
     [[nodiscard]] bool has_said_goodbye() const { return said_goodbye_; }
+    /// A goodbye can be seen before the completions of the records ahead of it, and closing the link may wipe
+    /// those of its own receive queue.
+    [[nodiscard]] bool awaits_last_records() const;
     /// Stops the device from touching any of our memory for this link.
     void disconnect();
     /// After `disconnect`, and once the completion queue has been emptied: ends its requests.
@@ -240,6 +243,7 @@ private:
     bool peer_has_closed_ = false;
     bool close_acknowledged_ = false;
     bool said_goodbye_ = false;
+    std::uint32_t peer_goodbye_ = 0; ///< As in its last report.
 
     SendCredits send_credits_;
     ReceiveCredits receive_credits_;

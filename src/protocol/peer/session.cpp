@@ -219,7 +219,8 @@ void Session::serve() {
         closed_rings_.clear();
     }
     poll_reports();
-    if (is_alive() && peer_is_leaving_ && !leaving_) {
+    if (is_alive() && peer_is_leaving_ && !leaving_ &&
+        std::ranges::none_of(links_, &Link::awaits_last_records)) {
         end(State::left);
     }
     // From the end, since a link may be closed.

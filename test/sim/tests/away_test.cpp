@@ -168,6 +168,21 @@ TEST(Away, AThreadWithNothingToDoStaysAsleep) {
     }
 }
 
+TEST(Leaving, AGoodbyeThatPassesLateCompletionsLosesNoMessage) {
+    constexpr PeerId ranks = 60;
+    Device device = iwarp; // Each link has a receive queue of its own.
+    device.purges_completions = true;
+    Job job(ranks, {}, {.device = device, .mischief = {.jitter = 2us, .hiccup = 500us}});
+    for (PeerId sender = 1; sender < ranks; ++sender) {
+        job.stream(0, sender, 1);
+        for (int message = 0; message < 8; ++message) {
+            job.send(sender, 0);
+        }
+        job[sender].leave(false);
+        job.deliver_all();
+    }
+}
+
 TEST(Leaving, MessagesThatAnEndingJobNeverReceivesHoldNobodyUp) {
     for (const Device& device : devices) {
         Job job(2, {}, {device});
