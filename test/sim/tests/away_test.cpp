@@ -170,9 +170,12 @@ TEST(Away, AThreadWithNothingToDoStaysAsleep) {
 
 TEST(Leaving, AGoodbyeThatPassesLateCompletionsLosesNoMessage) {
     constexpr PeerId ranks = 60;
-    Device device = iwarp; // Each link has a receive queue of its own.
+    Device device = infiniband;
+    device.shared_receives = false;
     device.purges_completions = true;
-    Job job(ranks, {}, {.device = device, .mischief = {.jitter = 2us, .hiccup = 500us}});
+    ProcessSpec spec;
+    spec.settings.link_threshold = 0;
+    Job job(ranks, spec, {.device = device, .mischief = {.jitter = 2us, .hiccup = 500us}});
     for (PeerId sender = 1; sender < ranks; ++sender) {
         job.stream(0, sender, 1);
         for (int message = 0; message < 8; ++message) {
