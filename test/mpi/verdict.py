@@ -129,9 +129,10 @@ def crash_faults(outcome: Outcome) -> Iterator[str]:
     if found := re.search(rf".*({crash}|runtime error:).*", outcome.err):
         yield found[0]
     yield from filter(is_ours, THREAD_REPORT.findall(outcome.err))
-    # Open MPI is C, so whatever operator new made is the plugin's or the test's.
+    # Open MPI is C, so whatever operator new made is the plugin's or the test's. A frame with no symbol lies in a
+    # component that has been unloaded, though the report names whichever library is loaded below it.
     for leak in re.findall(r"Direct leak of .*\n(?:.+\n)+", outcome.err):
-        if re.search(r"#0 .*operator new|#1 .*(ibring::|btl_ibring|ibring_ucx)", leak):
+        if re.search(r"#0 .*operator new|#1 \S+ in .*(ibring::|btl_ibring|ibring_ucx)", leak):
             yield leak
 
 
