@@ -101,7 +101,7 @@ std::optional<ChunkPool::Claim> ChunkPool::claim(std::size_t length, int node) {
 std::optional<ChunkPool::Claim> ChunkPool::best_fit(std::size_t length, int node) const {
     const auto places = segment_.places();
     std::optional<Claim> best;
-    for (std::size_t index = 0; index < places.size() && !(best && best->before.length() == length);
+    for (std::size_t index = 0; index < places.size() && (!best || best->before.length() != length);
          ++index) {
         const Place place = places[index];
         const bool fits = place.state == Place::State::empty ||
