@@ -66,6 +66,10 @@ public:
         Gate& gate_;
     };
 
+    /// For a look at plain numbers from any thread: holds off the progress thread, and the program's threads
+    /// if it has several.
+    std::unique_lock<std::mutex> hold_still() { return std::unique_lock(mutex_); }
+
     // The progress thread's side.
 
     /// Until this is called, and if the kernel refuses, every entry takes the mutex. `on_return` runs inside

@@ -16,6 +16,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 
 extern "C" {
 #include <opal/mca/btl/base/base.h>
@@ -38,8 +39,24 @@ struct Instance {
 
 // None of these has a destructor: a program that exits without finalizing must not wait for its peers.
 Instance* instance = nullptr;
+std::mutex instance_mutex; ///< For MPI_T, which a tool may call from a thread of its own.
 Counters counters;
 std::uint64_t fabric_in_use = 0;
+
+Instance* replace_instance(Instance* next) {
+    const std::lock_guard lock(instance_mutex);
+    return std::exchange(instance, next);
+}
+
+/// The progress thread counts too, at any time.
+int read_counter(const mca_base_pvar_t* variable, void* value, void* /*object*/) noexcept {
+    const std::lock_guard lock(instance_mutex);
+    const auto still = instance != nullptr && instance->selection
+                           ? instance->selection->module->gate.hold_still()
+                           : std::unique_lock<std::mutex>();
+    std::memcpy(value, variable->ctx, sizeof(std::uint64_t));
+    return OPAL_SUCCESS;
+}
 
 /// Asks Open MPI nothing, not even who we are.
 void decline_other_build(const std::string& mismatch) {
@@ -65,7 +82,7 @@ int register_component() noexcept try {
         return OPAL_ERR_NOT_AVAILABLE;
     }
     register_parameters(mca_btl_ibring_component.btl_version);
-    register_counters(mca_btl_ibring_component.btl_version, counters, fabric_in_use);
+    register_counters(mca_btl_ibring_component.btl_version, counters, fabric_in_use, read_counter);
     return OPAL_SUCCESS;
 } catch (const std::exception&) {
     return OPAL_ERR_OUT_OF_RESOURCE;
@@ -143,7 +160,7 @@ Btl* start(Instance& self) {
 }
 
 int finalize(Btl* /*btl*/) noexcept {
-    const std::unique_ptr<Instance> self(std::exchange(instance, nullptr));
+    const std::unique_ptr<Instance> self(replace_instance(nullptr));
     if (!self->selection) {
         return OPAL_SUCCESS;
     }
@@ -179,7 +196,7 @@ Btl** initialize(int* count, bool /*progress_threads*/, bool threaded) noexcept 
     }
     modules[0] = btl;
     *count = 1;
-    instance = self.release();
+    replace_instance(self.release());
     return modules;
 } catch (const std::exception& exception) {
     Reporter::of_this_process().error(as_error(exception));

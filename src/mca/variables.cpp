@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 extern "C" {
-#include <opal/mca/base/mca_base_pvar.h>
 #include <opal/util/keyval_parse.h>
 }
 
@@ -94,14 +93,14 @@ void warn_of_unknown_names(const Reporter& reporter) {
 }
 
 void register_counter(const mca_base_component_t& component, std::string_view name, std::string_view help,
-                      int variable_class, std::uint64_t& value) {
+                      int variable_class, std::uint64_t& value, mca_base_get_value_fn_t read) {
     static_assert(sizeof value == sizeof(unsigned long long));
     // IWG: Open MPI invalidates the variable before it unloads the memory that holds the value.
     const auto flags = static_cast<mca_base_pvar_flag_t>(
         MCA_BASE_PVAR_FLAG_READONLY | MCA_BASE_PVAR_FLAG_CONTINUOUS | MCA_BASE_PVAR_FLAG_IWG);
     mca_base_component_pvar_register(&component, std::string(name).c_str(), std::string(help).c_str(),
                                      OPAL_INFO_LVL_4, variable_class, MCA_BASE_VAR_TYPE_UNSIGNED_LONG_LONG,
-                                     nullptr, MCA_BASE_VAR_BIND_NO_OBJECT, flags, nullptr, nullptr, nullptr,
+                                     nullptr, MCA_BASE_VAR_BIND_NO_OBJECT, flags, read, nullptr, nullptr,
                                      &value);
 }
 
@@ -150,13 +149,13 @@ void read_parameters(Job& job) {
 }
 
 void register_counters(const mca_base_component_t& component, Counters& counters,
-                       std::uint64_t& fabric_in_use) {
+                       std::uint64_t& fabric_in_use, mca_base_get_value_fn_t read) {
     for (const CounterInfo& counter : counter_table) {
         register_counter(component, counter.name, counter.help, class_of(counter.kind),
-                         counters.*counter.field);
+                         counters.*counter.field, read);
     }
     register_counter(component, "fabric_in_use", "The fabric that this rank runs on: 0 none, 1 verbs, 2 UCX",
-                     MCA_BASE_PVAR_CLASS_GENERIC, fabric_in_use);
+                     MCA_BASE_PVAR_CLASS_GENERIC, fabric_in_use, read);
 }
 
 } // namespace ibring::mca
