@@ -93,13 +93,19 @@ void Offers::pin_target(Offer& offer, std::byte* base) {
     if (!offer.whole) {
         offer.whole = context_.memory.pin(base, length, access);
     }
-    if (!offer.whole && offer.use == RegionUse::window && !warned_of_window_) {
-        warned_of_window_ = true;
+    if (!offer.whole && offer.use == RegionUse::window) {
+        offer.refusal = context_.memory.last_refusal();
+    }
+}
+
+/// Not before a peer uses it: osc/rdma also offers buffers that it only sends from, and those lose little.
+void Offers::warn_of_unpinned(const Offer& window) {
+    if (!std::exchange(warned_of_window_, true)) {
         context_.log.warn(
             Error("",
                   fmt::format("a window of {} bytes cannot be pinned ({}), so this rank's CPU copies all "
                               "that peers put and get, which is slow",
-                              length, context_.memory.last_refusal()),
+                              window.handle.length, window.refusal),
                   std::string(raise_pin_limit)));
     }
 }
@@ -157,6 +163,9 @@ Offers::Offer* Offers::find(const Peer& peer, std::uint64_t name, std::uint64_t 
     Offer& offer = found->second;
     const bool allowed = (offer.use == as || offer.use == RegionUse::window) &&
                          (offer.to == nullptr || offer.to == &peer) && covers(offer.handle, address, length);
+    if (allowed && !offer.refusal.empty()) {
+        warn_of_unpinned(offer);
+    }
     return allowed ? &offer : nullptr;
 }
 

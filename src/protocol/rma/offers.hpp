@@ -75,6 +75,7 @@ private:
         RegionUse use;
         const Peer* to;
         Pin whole;
+        std::string refusal; ///< Why a window is not pinned.
         std::list<Grant> grants;
         std::list<std::pair<Reader*, Reader::Request>> waiting;
     };
@@ -83,6 +84,7 @@ private:
                 RegionUse as);
     void pin_source(Offer& offer, std::byte* base);
     void pin_target(Offer& offer, std::byte* base);
+    void warn_of_unpinned(const Offer& window);
     void grant_waiting(Offer& offer);
     void start_copy(Reader& reader, Reader::Request request);
 

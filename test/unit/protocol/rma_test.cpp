@@ -54,5 +54,22 @@ TEST(OfferTables, PermitOnlyTheOfferedBytesUseAndPeer) {
     EXPECT_EQ(bench.rig.counters.pinned_bytes, 0);
 }
 
+TEST(OfferTables, WarnOfAnUnpinnedWindowOnlyWhenAPeerUsesIt) {
+    Bench bench;
+    std::vector<std::string> warnings;
+    bench.log.warn = [&](const Error& error) { warnings.push_back(error.cause()); };
+    Pinning pinning(bench.context);
+    Offers offers(bench.context, pinning);
+    const Handle handle =
+        offers.offer(somewhere, 2 * bench.rig.memory.limit(), RegionUse::window, nullptr).handle;
+    ASSERT_EQ(handle.pinned_length, 0);
+    EXPECT_TRUE(warnings.empty());
+    for (int use = 0; use < 2; ++use) {
+        EXPECT_TRUE(offers.permit(bench.peer, handle.offer, handle.base, 8, RegionUse::window));
+    }
+    ASSERT_EQ(warnings.size(), 1);
+    EXPECT_NE(warnings[0].find("more cannot be pinned"), std::string::npos);
+}
+
 } // namespace
 } // namespace ibring
