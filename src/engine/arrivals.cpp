@@ -76,7 +76,7 @@ std::size_t Engine::take_news() {
         ended.tell_next();
     }
     while (Link* link = rails_.next_touched()) {
-        link->peer().session->on_link_news(*link);
+        link->peer().session()->on_link_news(*link);
     }
     rails_.note_news_taken();
     return count;
@@ -107,7 +107,7 @@ void Engine::take_arrival(Arrival arrival) {
     } else if (completion.status == WorkStatus::ok && peer != nullptr) {
         if (link != nullptr && !link->has_heard()) {
             link->note_arrival();
-            peer->session->wake();
+            peer->session()->wake();
         }
         if (!bytes.empty()) { // Otherwise it is a greeting.
             take_record(peers_.activate(*peer), link, arrival, bytes);
@@ -210,7 +210,7 @@ bool Engine::dispatch(ActivePeer& peer, Kind kind, Bytes payload) {
 void Engine::repost(Arrival arrival) {
     const Link* link = rails_.repost(std::move(arrival));
     if (link != nullptr && link->owes_a_report()) {
-        link->peer().session->wake();
+        link->peer().session()->wake();
     }
 }
 

@@ -93,8 +93,8 @@ ActivePeer* Engine::admit(Peer& peer, Operation& operation) {
 Region* Engine::offer(void* base, std::size_t length, RegionUse use, Peer* to) {
     Region& region = offers_.offer(static_cast<std::byte*>(base), length, use, to);
     if (use == RegionUse::source) {
-        if (to != nullptr && to->session != nullptr && to->session->is_alive()) {
-            offers_.push(region, ActivePeer::of(*to->session).reader);
+        if (to != nullptr && to->session() != nullptr && to->session()->is_alive()) {
+            offers_.push(region, ActivePeer::of(*to->session()).reader);
         }
         const Handle& handle = region.handle;
         stand_in_needed_ =

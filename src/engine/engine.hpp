@@ -59,7 +59,7 @@ public:
     bool try_send(Peer& to, std::uint8_t tag, Bytes header, Bytes payload);
     /// The commonest case of `try_send`, for a host that counts instructions.
     [[gnu::always_inline]] static bool try_express(Peer& to, std::uint8_t tag, Bytes header, Bytes payload) {
-        return to.session != nullptr && to.session->try_express(tag, {header, payload});
+        return to.session() != nullptr && to.session()->try_express(tag, {header, payload});
     }
     /// True: on its way, and `done` is not called. False: accepted, and `done` follows.
     bool send(Peer& to, Message& message);

@@ -17,11 +17,11 @@ Peer* Peers::find(PeerId id) {
 }
 
 ActivePeer& Peers::wake(Peer& peer) {
-    const Dormant from =
-        peer.dormant != nullptr ? *peer.dormant : Dormant{Stream::Position::at(first_sequence_)};
-    auto* active = new ActivePeer(sessions_, rma_, peer, from);
+    const QuietPeer* quiet = static_cast<Entry&>(peer).quiet;
+    auto* active =
+        new ActivePeer(sessions_, rma_, peer,
+                       quiet != nullptr ? *quiet : QuietPeer{{Stream::Position::at(first_sequence_)}});
     active_.push_back(*active);
-    peer.session = active;
     ++sessions_.context.counters.sessions;
     if (leaving_) {
         active->begin_leaving();
@@ -30,13 +30,11 @@ ActivePeer& Peers::wake(Peer& peer) {
 }
 
 void Peers::put_to_sleep(ActivePeer& active) {
-    Peer& peer = active.peer();
-    if (peer.dormant == nullptr) {
-        peer.dormant = std::pmr::polymorphic_allocator<>(&heap_).new_object<Dormant>();
+    QuietPeer*& quiet = static_cast<Entry&>(active.peer()).quiet;
+    if (quiet == nullptr) {
+        quiet = std::pmr::polymorphic_allocator<>(&heap_).new_object<QuietPeer>();
     }
-    *peer.dormant = active.dormant();
-    peer.dormant->latest_push = active.transfers.latest_push();
-    peer.session = nullptr;
+    *quiet = {active.dormant(), active.transfers.latest_push()};
     --sessions_.context.counters.sessions;
     delete &active;
 }

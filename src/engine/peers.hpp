@@ -9,10 +9,16 @@
 
 namespace ibring {
 
+/// What is left of an ActivePeer that has gone quiet.
+struct QuietPeer {
+    Dormant session;
+    std::uint64_t latest_push = 0; ///< See PushInbox.
+};
+
 /// A session, with the transfers and atomics that run on it.
 struct ActivePeer final : Session, ListHook<ActivePeer> {
-    ActivePeer(SessionServices& sessions, RmaServices& rma, Peer& peer, const Dormant& from)
-        : Session(sessions, peer, from), reader(*this), transfers(rma, *this, from.latest_push),
+    ActivePeer(SessionServices& sessions, RmaServices& rma, Peer& peer, const QuietPeer& from)
+        : Session(sessions, peer, from.session), reader(*this), transfers(rma, *this, from.latest_push),
           atomics(rma, *this) {}
 
     static ActivePeer& of(Scheduler::Entry& session) { return static_cast<ActivePeer&>(session); }
@@ -33,11 +39,11 @@ public:
     Peers& operator=(const Peers&) = delete;
 
     /// Adds the peer if it is new.
-    Peer& operator[](PeerId id) { return table_.try_emplace(id, Peer{id}).first->second; }
+    Peer& operator[](PeerId id) { return table_.try_emplace(id, id).first->second; }
     [[nodiscard]] Peer* find(PeerId id);
 
     ActivePeer& activate(Peer& peer) {
-        return peer.session != nullptr ? ActivePeer::of(*peer.session) : wake(peer);
+        return peer.session() != nullptr ? ActivePeer::of(*peer.session()) : wake(peer);
     }
     void put_to_sleep(ActivePeer& active);
     IntrusiveList<ActivePeer>& active() { return active_; }
@@ -47,6 +53,11 @@ public:
     void begin_leaving();
 
 private:
+    struct Entry : Peer {
+        using Peer::Peer;
+        QuietPeer* quiet = nullptr;
+    };
+
     ActivePeer& wake(Peer& peer);
 
     SessionServices& sessions_;
@@ -56,7 +67,7 @@ private:
     /// Long chunks keep a silent peer to its node and its bucket; short ones waste half as much again.
     std::pmr::unsynchronized_pool_resource heap_{
         {.max_blocks_per_chunk = 1024, .largest_required_pool_block = 64}};
-    std::pmr::unordered_map<PeerId, Peer> table_{&heap_};
+    std::pmr::unordered_map<PeerId, Entry> table_{&heap_};
     IntrusiveList<ActivePeer> active_; ///< Owns them.
 };
 

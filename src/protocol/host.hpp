@@ -19,13 +19,20 @@
 namespace ibring {
 
 class Session;
-struct Dormant;
 
-/// Another process, or this one. It lives as long as the engine, which alone uses the two pointers.
-struct Peer {
-    PeerId id = 0;
-    Session* session = nullptr; ///< While the peer talks.
-    Dormant* dormant = nullptr; ///< What is left of its session when it has stopped.
+/// Another process, or this one. It lives as long as the engine.
+class Peer {
+public:
+    explicit Peer(PeerId its_id) : id(its_id) {}
+
+    /// Null unless the peer talks.
+    [[nodiscard]] Session* session() const { return session_; }
+
+    const PeerId id;
+
+private:
+    friend Session; // Which enters itself for as long as it lives.
+    Session* session_ = nullptr;
 };
 
 enum class Status : std::uint8_t {

@@ -68,7 +68,7 @@ void Link::grant_ring(Pin memory, std::uint32_t size) {
     const wire::RingOffer offer{reinterpret_cast<std::uintptr_t>(memory.registration().base),
                                 context_.random(), size, traits_.places_in_order ? 1U : 0U};
     in_ = std::make_unique<InRing>(std::move(memory), offer, longest_payload());
-    rings_.polled_.push_back({in_.get(), peer_.session, this});
+    rings_.polled_.push_back({in_.get(), peer_.session(), this});
     rings_.close_circle();
     owed_ |= owes_ring_offer;
 }

@@ -42,10 +42,12 @@ public:
         return reader_.next_sequence() == static_cast<std::uint32_t>(sequence);
     }
 
-    /// The record with this number, if all of it has landed. Adds its size to `consumed`.
-    [[gnu::always_inline]] const wire::Header* take(std::uint64_t sequence, std::uint64_t& consumed) {
-        const wire::Header* header = reader_.take(sequence, consumed);
+    /// The record with this number, if all of it has landed. Tells `consumed` its size.
+    [[gnu::always_inline]] const wire::Header* take(std::uint64_t sequence, const auto& consumed) {
+        std::uint64_t bytes = 0;
+        const wire::Header* header = reader_.take(sequence, bytes);
         if (header != nullptr) [[likely]] {
+            consumed(static_cast<std::uint32_t>(bytes));
             released_ = header->released;
         }
         return header;

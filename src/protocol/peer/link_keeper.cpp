@@ -14,7 +14,7 @@ constexpr Time slow_to_close = 300ms;
 
 /// Grows whenever the link carries something that a program asked for.
 std::uint64_t use_of(const Link& link) {
-    const Stream& stream = link.peer().session->stream();
+    const Stream& stream = link.peer().session()->stream();
     return stream.out(wire::Lane::messages).next() + stream.in(wire::Lane::messages).next() +
            link.send_credits().spent() + link.receive_credits().reposted() + link.transfers_posted();
 }
@@ -25,7 +25,7 @@ void LinkKeeper::sweep(Time now) {
     std::erase_if(records_, [&](const auto& entry) { return !rails_.links().contains(entry.first); });
     for (const auto& [id, link] : rails_.links()) {
         Record& record = record_of(*link);
-        Session& session = *link->peer().session;
+        Session& session = *link->peer().session();
         const bool used = use_of(*link) != record.seen_use;
         if (used) {
             record.seen_use = use_of(*link);
@@ -50,7 +50,7 @@ void LinkKeeper::make_room(Time now) {
     std::size_t closing = 0;
     Link* victim = nullptr;
     const auto claim_to_stay = [&](const Link& link) {
-        return std::pair(link.peer().session->is_busy(), record_of(link).last_used);
+        return std::pair(link.peer().session()->is_busy(), record_of(link).last_used);
     };
     for (const auto& [id, link] : rails_.links()) {
         Record& record = record_of(*link);
@@ -59,7 +59,7 @@ void LinkKeeper::make_room(Time now) {
             closing += now - *record.closing_since < slow_to_close ? 1 : 0;
             continue;
         }
-        const bool busy = link->peer().session->is_busy();
+        const bool busy = link->peer().session()->is_busy();
         const bool can_go = required ? !busy || now - link->opened() >= fair_share
                                      : !busy && now - record.last_used >= idle_after;
         if (link->state() == Link::State::open && can_go &&
@@ -69,8 +69,8 @@ void LinkKeeper::make_room(Time now) {
     }
     if (victim != nullptr && closing < std::clamp<std::size_t>(waiters, 1, budget_.most_at_once())) {
         victim->request_close();
-        victim->peer().session->wake();
-        victim->peer().session->watch();
+        victim->peer().session()->wake();
+        victim->peer().session()->watch();
     }
 }
 

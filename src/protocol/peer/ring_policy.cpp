@@ -119,7 +119,7 @@ bool RingPolicy::recall_quieter_than(double rate) {
     may_recall_ = false;
     record_of(*quietest).price = context_.settings.ring_threshold;
     quietest->recall_ring();
-    quietest->peer().session->wake();
+    quietest->peer().session()->wake();
     ++context_.counters.rings_recalled;
     context_.trace(Verbosity::connections, quietest->peer(), "recalled its ring");
     return true;
@@ -143,7 +143,7 @@ bool RingPolicy::make_room_to_write() {
         return false;
     }
     idlest->wish_ring_returned();
-    idlest->peer().session->wake();
+    idlest->peer().session()->wake();
     return true;
 }
 

@@ -1,7 +1,7 @@
 // All that is known about a peer that talks: its stream, and the channels that carry it.
 //
-// session.cpp has the traffic, session_links.cpp the opening, losing and closing of links, and
-// session_timers.cpp what depends on time. docs/architecture.md draws the states.
+// session.cpp has the sending, session_receiving.cpp what comes in, session_links.cpp the opening, losing and
+// closing of links, and session_timers.cpp what depends on time. docs/architecture.md draws the states.
 #pragma once
 
 #include "protocol/peer/directory.hpp"
@@ -10,6 +10,8 @@
 #include "protocol/stream/outbox.hpp"
 
 namespace ibring {
+
+struct Dormant;
 
 /// What all sessions work with.
 struct SessionServices {
@@ -136,7 +138,7 @@ public:
     void keep_message(const RecordView& record);
 
     [[gnu::always_inline]] const wire::Header* take_from(InRing& ring) {
-        return ring.take(next_message(), stream_.ring_bytes_taken());
+        return ring.take(next_message(), [&](std::uint32_t bytes) { stream_.note_ring_bytes(bytes); });
     }
     [[nodiscard]] std::uint64_t next_message() const { return stream_.in(wire::Lane::messages).next(); }
     /// These go around the callback for a message record, and one of the next two after a run of them.
@@ -230,6 +232,8 @@ private:
     void speak_on(Link& link);
     void speak_by_datagram();
     bool send_unnumbered(wire::Kind kind, Bytes payload = {});
+
+    // session_receiving.cpp
     void acknowledge();
     void note_acks(const Acks& acks);
     bool take_link_record(Link& link, wire::Kind kind, Bytes payload);
@@ -315,7 +319,6 @@ private:
 struct Dormant {
     Stream::Position position;
     std::optional<Session::State> ending;
-    std::uint64_t latest_push = 0; ///< See PushInbox.
 };
 
 std::string_view name_of(Session::State state);

@@ -72,8 +72,8 @@ public:
     std::optional<StoredRecord> take_kept(wire::Lane lane) { return in_[index(lane)].take_kept(); }
     void note_control_taken() { in_[1].advance(); }
 
-    /// For a ring's reader to add to.
-    std::uint64_t& ring_bytes_taken() { return ring_bytes_taken_; }
+    /// The next message record has been taken from a ring, where it fills so many bytes.
+    void note_ring_bytes(std::uint32_t bytes) { ring_bytes_taken_ += bytes; }
     /// These two go around the delivery of a message record. A callback may start further deliveries, and no
     /// record's space is released while any of them may still be reading.
     [[gnu::always_inline]] void begin_delivery() {

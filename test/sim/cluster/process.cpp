@@ -72,7 +72,7 @@ Engine& Process::engine() {
 
 Session* Process::session(PeerId other) {
     const Peer* found = stack_->engine.find_peer(other);
-    return found == nullptr ? nullptr : found->session;
+    return found == nullptr ? nullptr : found->session();
 }
 
 std::optional<std::vector<std::byte>> Process::card_of(PeerId peer) {
