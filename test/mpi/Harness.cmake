@@ -7,6 +7,10 @@ set(mpi_test_bin ${PROJECT_BINARY_DIR}/test/bin)
 
 add_custom_target(mpi-tests)
 add_dependencies(threads-tests mca_btl_ibring mca_mpool_ibring)
+add_dependencies(core-tests mca_btl_ibring mca_mpool_ibring ibring-info)
+if(TARGET ibring_ucx_module)
+  add_dependencies(core-tests ibring_ucx_module)
+endif()
 
 add_library(mpi_test_support STATIC
   support/counters.cpp support/harness.cpp support/main.cpp support/pattern.cpp support/stream.cpp
@@ -125,7 +129,7 @@ function(ibring_mpi_test name)
       set(labels soak)
     elseif(arg_CORE AND NOT fixture_${bed})
       list(APPEND labels core)
-      add_dependencies(core-tests product ibring-mpi-test ${arg_PROGRAM})
+      add_dependencies(core-tests ibring-mpi-test ${arg_PROGRAM})
     endif()
     if(arg_THREADS AND bed STREQUAL "model")
       list(APPEND labels threads)
