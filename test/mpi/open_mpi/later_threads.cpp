@@ -2,10 +2,29 @@
 #include "support/harness.hpp"
 #include "support/pattern.hpp"
 
+#include <array>
 #include <thread>
 #include <vector>
 
 using namespace mpitest;
+
+namespace {
+
+/// 5.0 grants what is asked for, and does not say so. 6.0 says, and may keep to the process's first level.
+bool grants_threads(MPI_Session session) {
+    MPI_Info info = MPI_INFO_NULL;
+    std::array<char, 32> level{};
+    int length = level.size();
+    int found = 0;
+    MPI_Session_get_info(session, &info);
+    MPI_Info_get_string(info, "thread_level", &length, level.data(), &found);
+    MPI_Info_free(&info);
+    const bool granted = found == 0 || std::string_view(level.data()) == "MPI_THREAD_MULTIPLE";
+    CHECK(granted || OMPI_MAJOR_VERSION > 5);
+    return granted;
+}
+
+} // namespace
 
 // MPI_Init asked for no threads, and a session that is opened afterwards does.
 SCENARIO(threads_in_later_session) {
@@ -29,17 +48,20 @@ SCENARIO(threads_in_later_session) {
                                    MPI_ERRORS_ARE_FATAL, &comms[index]);
         all_to_all(8, index, comms[index]);
     }
-    {
+    const auto exchange = [&](std::size_t index) {
+        for (Seed round = 0; round < 300; ++round) {
+            const Seed seed = seed_of(index, round);
+            all_to_all(mixed_size(seed, 200 * kib), seed, comms[index]);
+        }
+    };
+    if (grants_threads(session)) {
         std::vector<std::jthread> threads;
         threads.reserve(comms.size());
         for (std::size_t index = 0; index < comms.size(); ++index) {
-            threads.emplace_back([index, comm = comms[index]] {
-                for (Seed round = 0; round < 300; ++round) {
-                    const Seed seed = seed_of(index, round);
-                    all_to_all(mixed_size(seed, 200 * kib), seed, comm);
-                }
-            });
+            threads.emplace_back(exchange, index);
         }
+    } else {
+        exchange(0);
     }
     for (MPI_Comm& comm : comms) {
         MPI_Comm_free(&comm);
