@@ -107,7 +107,7 @@ public:
     void connect(PeerId peer, Bytes address, Route route) override { fabric_->connect(peer, address, route); }
     void confirm(PeerId peer, std::uint64_t name) override { fabric_->confirm(peer, name); }
     std::optional<Event> next_event() override { return fabric_->next_event(); }
-    [[nodiscard]] bool has_events() const override { return fabric_->has_events(); }
+    [[gnu::hot, nodiscard]] bool has_events() const override { return fabric_->has_events(); }
     FabricLink* link(LinkId id) override { return reinterpret_cast<FabricLink*>(&fabric_->link(id)); }
     void close(LinkId id) override { fabric_->close(id); }
 
@@ -139,12 +139,12 @@ public:
     bool send_datagram(PeerId peer, Bytes address, Route route, const Buffer& buffer, Work work) override {
         return fabric_->send_datagram(peer, address, route, buffer, work);
     }
-    void write(FabricLink* link, const Buffer& buffer, std::uint64_t address, const RemoteTarget& target,
-               Work work) override {
+    [[gnu::hot]] void write(FabricLink* link, const Buffer& buffer, std::uint64_t address,
+                            const RemoteTarget& target, Work work) override {
         fabric_->write(own(link), buffer, address, own(target), work);
     }
-    void write_line(FabricLink* link, std::byte* line, std::uint64_t address, const RemoteTarget& target,
-                    WorkId id) override {
+    [[gnu::hot]] void write_line(FabricLink* link, std::byte* line, std::uint64_t address,
+                                 const RemoteTarget& target, WorkId id) override {
         if constexpr (requires { &F::write_line; }) {
             fabric_->write_line(own(link), line, address, own(target), id);
         } else {
@@ -159,7 +159,7 @@ public:
                 const AtomicOperands& operands, Work work) override {
         fabric_->atomic(own(link), buffer, address, own(target), operands, work);
     }
-    std::size_t poll(Rail rail, std::span<Completion> completions) override {
+    [[gnu::hot]] std::size_t poll(Rail rail, std::span<Completion> completions) override {
         return fabric_->poll(rail, completions);
     }
 

@@ -80,7 +80,7 @@ std::vector<Parameter> make_table() {
          "Pinned send buffers that each list may grow to"},
 
         {"eager_limit", 4, bytes(&S::eager_limit, {256, mib}),
-         "Longest message sent without waiting for its receiver, Open MPI's header included. Every rank must have the same"},
+         "Longest message sent without waiting for its receiver, Open MPI's header included. Unless it is set, it is 28k for messages that are sent in a batch. Every rank must have the same"},
         {"ring_size", 4, bytes(&S::ring_size, {kib, 4 * mib, 64}),
          "Size of a busy peer's ring"},
         {"max_rings", 4, count(&S::max_rings, {0, 1024}, "rings"),
@@ -88,7 +88,7 @@ std::vector<Parameter> make_table() {
         {"ring_threshold", 5, count(&S::ring_threshold, {0, 1U << 30}, "messages"),
          "Messages that a peer must send to earn a ring"},
         {"burst_limit", 4, bytes(&S::burst_limit, {0, gib}),
-         "A buffer up to this size that is not in the cache is copied, if that is quicker than registering it; a longer one is pinned and read"},
+         "A buffer up to this size that is not in the cache is copied, if that is quicker than registering it; a longer one is pinned and read. It also bounds the messages whose start is sent unasked"},
 
         {"rendezvous", 6, choice(&S::rendezvous, {"read", "write"}),
          "Whether the receiver reads a large message, or the sender writes it"},

@@ -7,14 +7,75 @@ namespace ibring {
 
 using wire::Kind;
 
-std::size_t Engine::drain_rest(Session& session, InRing& ring) {
+namespace {
+
+struct Datagram {
+    PeerId sender;
+    Bytes record;
+};
+
+/// One that cannot be read is dropped: no connection vouches for who sent it.
+std::optional<Datagram> read_datagram(const Arrival& arrival) {
+    Bytes bytes = arrival.bytes();
+    if (arrival.completion.status != WorkStatus::ok ||
+        bytes.size() < datagram_prefix + sizeof(wire::DatagramHeader)) {
+        return std::nullopt;
+    }
+    bytes = bytes.subspan(datagram_prefix);
+    const PeerId sender = *wire::take<PeerId>(bytes);
+    return Datagram{sender, bytes};
+}
+
+/// Leaves the payload in `bytes`. Empty if the record is truncated or oversized.
+std::optional<wire::QueueHeader> take_header(Bytes& bytes, const Settings& settings) {
+    const auto header = wire::take<wire::QueueHeader>(bytes);
+    const bool fits = header && header->header.length == bytes.size() &&
+                      bytes.size() <= wire::longest_payload(settings.eager_limit);
+    return fits ? header : std::nullopt;
+}
+
+} // namespace
+
+[[gnu::always_inline]] inline void Engine::deliver_record(Session& session, Kind kind, std::uint8_t tag,
+                                                          Bytes payload, Path path) {
+    session.begin_delivery();
+    if (kind == plain_kind_) [[likely]] {
+        call_receiver(session, tag, payload, path, receiver_);
+    } else {
+        deliver_specially(session, kind, tag, payload, path);
+    }
+    session.end_delivery();
+}
+
+[[gnu::hot]] std::size_t Engine::drain_rest(Session& session, InRing& ring, std::size_t most) {
     std::size_t count = 0;
-    while (count + 1 < batch && !ring.is_dismantled() && ring.may_hold(session.next_message()) &&
-           deliver_from(session, ring, receiver_)) {
-        ++count;
+    for (; count < most && !ring.is_dismantled() && ring.may_hold(session.next_message()); ++count) {
+        const wire::Header* header = session.take_from(ring);
+        if (header == nullptr) {
+            break;
+        }
+        deliver_record(session, header->kind, header->tag, RingReader::payload_of(*header), Path::ring);
     }
     session.after_ring_deliveries();
     return count;
+}
+
+/// The program is probably waiting for this message, so its header and its buffer wait for the next pass.
+[[gnu::noinline]] bool Engine::deliver_lone_datagram() {
+    const Arrival& lone = *rails_.lone_arrival();
+    auto datagram = lone.is_datagram() && !lone.is_delivered ? read_datagram(lone) : std::nullopt;
+    const auto header = datagram ? take_header(datagram->record, context_.settings) : std::nullopt;
+    if (!header || header->header.kind != Kind::message || plain_kind_ != Kind::message) {
+        return false;
+    }
+    ActivePeer& peer = peers_.activate(peers_[datagram->sender]);
+    if (header->header.sequence != static_cast<std::uint32_t>(peer.next_message())) {
+        return false;
+    }
+    Arrival arrival = rails_.next_arrival();
+    deliver_record(peer, Kind::message, header->header.tag, datagram->record, Path::queue);
+    rails_.put_back_delivered(std::move(arrival));
+    return true;
 }
 
 std::size_t Engine::handle_events() {
@@ -82,15 +143,12 @@ std::size_t Engine::take_news() {
     return count;
 }
 
-void Engine::take_arrival(Arrival arrival) {
+[[gnu::noinline]] void Engine::take_arrival(Arrival arrival) {
     const Completion& completion = arrival.completion;
-    Bytes bytes = arrival.bytes();
+    const Bytes bytes = arrival.bytes();
     if (arrival.is_datagram()) {
-        // A datagram that cannot be read is dropped: no connection vouches for who sent it.
-        bytes = bytes.subspan(std::min<std::size_t>(datagram_prefix, bytes.size()));
-        const auto sender = completion.status == WorkStatus::ok ? wire::take<PeerId>(bytes) : std::nullopt;
-        if (sender && bytes.size() >= sizeof(wire::QueueHeader)) {
-            take_record(peers_.activate(peers_[*sender]), nullptr, arrival, bytes);
+        if (const auto datagram = read_datagram(arrival)) {
+            take_record(peers_.activate(peers_[datagram->sender]), nullptr, arrival, datagram->record);
         }
         repost(std::move(arrival));
         return;
@@ -118,9 +176,8 @@ void Engine::take_arrival(Arrival arrival) {
 
 /// Takes the arrival's buffer if the record is a message.
 void Engine::take_record(ActivePeer& peer, Link* link, Arrival& arrival, Bytes bytes) {
-    const auto header = wire::take<wire::QueueHeader>(bytes);
-    if (!header || header->header.length != bytes.size() ||
-        bytes.size() > wire::longest_payload(context_.settings.eager_limit)) {
+    const auto header = take_header(bytes, context_.settings);
+    if (!header) {
         peer.reject("truncated or oversized");
         return;
     }
@@ -223,7 +280,7 @@ void Engine::set_messages_aside() {
     }
 }
 
-std::size_t Engine::deliver_arrivals() {
+[[gnu::noinline]] std::size_t Engine::deliver_arrivals() {
     std::size_t count = 0;
     for (; count < 4 * batch && !messages_.empty(); ++count) {
         MessageArrival message = std::move(messages_.front());
@@ -231,7 +288,7 @@ std::size_t Engine::deliver_arrivals() {
         ActivePeer& peer = peers_.activate(*message.from);
         const wire::Header& header = message.record.header;
         if (header.sequence == static_cast<std::uint32_t>(peer.next_message())) {
-            deliver_record(peer, header.kind, header.tag, message.record.payload, Path::queue, receiver_);
+            deliver_record(peer, header.kind, header.tag, message.record.payload, Path::queue);
             repost(std::move(message.arrival));
             peer.after_other_deliveries();
         } else {
@@ -242,7 +299,7 @@ std::size_t Engine::deliver_arrivals() {
     return count;
 }
 
-std::size_t Engine::deliver_kept() {
+[[gnu::noinline]] std::size_t Engine::deliver_kept() {
     ActivePeer& peer = ActivePeer::of(*scheduler_.next_deliverable());
     std::size_t count = 0;
     for (; count < batch; ++count) {
@@ -250,7 +307,7 @@ std::size_t Engine::deliver_kept() {
         if (!record) {
             break;
         }
-        deliver_record(peer, record->kind, record->tag, record->payload(), record->path, receiver_);
+        deliver_record(peer, record->kind, record->tag, record->payload(), record->path);
     }
     peer.after_other_deliveries();
     return count + 1;

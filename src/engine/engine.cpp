@@ -56,18 +56,25 @@ Peer* Engine::add_peer(PeerId id, Bytes card) {
     return &peers_[id];
 }
 
-bool Engine::try_send(Peer& to, std::uint8_t tag, Bytes header, Bytes payload) {
-    return try_express(to, tag, header, payload) || peers_.activate(to).try_send(tag, {header, payload});
+[[gnu::hot]] bool Engine::try_send(Peer& to, std::uint8_t tag, Bytes header, Bytes payload) {
+    return peers_.activate(to).try_send(tag, {header, payload});
 }
 
-bool Engine::send(Peer& to, Message& message) {
+[[gnu::hot]] bool Engine::send(Peer& to, Message& message) {
+    if (to.session() != nullptr && !stand_in_needed_ &&
+        !ActivePeer::of(*to.session()).reader.awaits_copies() &&
+        to.session()->try_straight(message.tag, {message.parts[0], message.parts[1]})) {
+        return true;
+    }
+    return send_in_turn(to, message);
+}
+
+[[gnu::noinline]] bool Engine::send_in_turn(Peer& to, Message& message) {
     if (peers_.activate(to).state() == Session::State::left) {
         return true; // It does not want what it never waited for.
     }
     ActivePeer* peer = admit(to, message);
-    const bool has_left =
-        peer != nullptr &&
-        (try_express(to, message.tag, message.parts[0], message.parts[1]) || peer->send(message));
+    const bool has_left = peer != nullptr && peer->send(message);
     if (peer != nullptr && peer->reader.awaits_copies()) {
         offers_.send_copies(peer->reader); // A push follows the message that announces it.
         stand_in_needed_ = stand_in_needed_ || peer->reader.awaits_copies();
@@ -103,7 +110,7 @@ Region* Engine::offer(void* base, std::size_t length, RegionUse use, Peer* to) {
     return &region;
 }
 
-void Engine::start(Peer& to, Transfer& transfer) {
+[[gnu::flatten]] void Engine::start(Peer& to, Transfer& transfer) {
     if (ActivePeer* peer = admit(to, transfer)) {
         peer->transfers.start(transfer);
     }
@@ -120,23 +127,37 @@ void Engine::abandon(Peer& peer) {
     directory_.forget_failure(peer); // The progress thread may have found it first.
 }
 
-std::size_t Engine::progress_beyond_rings() {
+// An idle pass is half of every wait for a message, so it makes no call but the fabric's.
+[[gnu::hot]] std::size_t Engine::progress_beyond_rings() {
     ring_passes_left_ = ring_streak;
     if (++passes_ % passes_per_clock_read == 0 || leaving_) [[unlikely]] {
-        if (exception_) {
-            std::rethrow_exception(exception_);
-        }
-        last_progress_ = context_.fabric.now();
-        if (stand_in_ != nullptr) {
-            stand_in_->note_polling(last_progress_);
-        }
-        run_timers(last_progress_);
-        if (leaving_) {
-            go_on_leaving();
-        }
+        keep_time();
     }
-    const std::size_t moved = advance();
-    return moved + deliver();
+    const std::size_t count = poll();
+    return has_work() || has_callbacks() ? count + act_and_deliver() : count;
+}
+
+[[gnu::noinline, gnu::flatten]] std::size_t Engine::act_and_deliver() {
+    if (rails_.lone_arrival() != nullptr && deliver_lone_datagram()) {
+        return 1;
+    }
+    const std::size_t count = act();
+    return count + deliver();
+}
+
+[[gnu::noinline]] void Engine::keep_time() {
+    if (exception_) {
+        std::rethrow_exception(exception_);
+    }
+    host_.report_deaths();
+    last_progress_ = context_.fabric.now();
+    if (stand_in_ != nullptr) {
+        stand_in_->note_polling(last_progress_);
+    }
+    run_timers(last_progress_);
+    if (leaving_) {
+        go_on_leaving();
+    }
 }
 
 void Engine::take_over() {
@@ -153,7 +174,8 @@ std::size_t Engine::advance_alone() {
     const std::uint64_t requests_before = counters_.work_requests;
     context_.memory.collect();
     run_timers(context_.fabric.now());
-    const std::size_t moved = advance();
+    std::size_t moved = poll();
+    moved += act();
     set_messages_aside();
     counters_.thread_requests += counters_.work_requests - requests_before;
     return moved + (scheduler_.has_ready() || rails_.has_news() ? 1 : 0);
@@ -172,21 +194,24 @@ void Engine::note_exception(std::exception_ptr exception) {
     exception_ = std::move(exception);
 }
 
-std::size_t Engine::advance() {
+[[gnu::always_inline]] inline std::size_t Engine::poll() {
     std::size_t count = context_.fabric.has_events() ? handle_events() : 0;
     for (Rail rail = 0; rail < rails_.size(); ++rail) {
         count += rails_.poll(rail);
     }
-    if (rails_.has_news()) {
-        count += take_news();
-    }
-    if (scheduler_.has_ready() || scheduler_.has_starved() || scheduler_.has_waiters()) {
-        count += serve_sessions();
-    }
     return count;
 }
 
-std::size_t Engine::serve_sessions() {
+inline bool Engine::has_work() const {
+    return rails_.has_news() || scheduler_.has_sessions_to_serve();
+}
+
+std::size_t Engine::act() {
+    const std::size_t count = rails_.has_news() ? take_news() : 0;
+    return scheduler_.has_sessions_to_serve() ? count + serve_sessions() : count;
+}
+
+[[gnu::noinline]] std::size_t Engine::serve_sessions() {
     const Scheduler::Entry* first_polled = nullptr;
     for (std::size_t polled = 0; polled < sessions_per_pass && scheduler_.has_starved(); ++polled) {
         Scheduler::Entry& starved = scheduler_.next_starved();
@@ -266,6 +291,11 @@ void Engine::sweep(Time now) {
     }
 }
 
+inline bool Engine::has_callbacks() const {
+    return !messages_.empty() || scheduler_.has_deliverable() || !finished_.empty() ||
+           directory_.has_notices();
+}
+
 std::size_t Engine::deliver() {
     std::size_t count = messages_.empty() ? 0 : deliver_arrivals();
     if (scheduler_.has_deliverable()) {
@@ -281,14 +311,7 @@ std::size_t Engine::call_back() {
     std::size_t count = 0;
     for (; count < callbacks_per_pass; ++count) {
         if (directory_.has_notices()) {
-            const Directory::Notice notice = directory_.next_notice();
-            if (notice.is_failure && !leaving_) {
-                ++failures_being_told_;
-                host_.peer_failed(*notice.peer, notice.error);
-                --failures_being_told_;
-            } else if (!notice.is_failure || !is_ending_too(*notice.peer)) {
-                context_.log.warn(notice.error); // At teardown, the last messages to the peer may be lost.
-            }
+            tell_next_notice();
         } else if (!finished_.empty() &&
                    (failures_being_told_ == 0 || finished_.front().status == Status::ok)) {
             Operation& operation = finished_.front();
@@ -301,6 +324,17 @@ std::size_t Engine::call_back() {
         }
     }
     return count;
+}
+
+[[gnu::noinline]] void Engine::tell_next_notice() {
+    const Directory::Notice notice = directory_.next_notice();
+    if (notice.is_failure && !leaving_) {
+        ++failures_being_told_;
+        host_.peer_failed(*notice.peer, notice.error);
+        --failures_being_told_;
+    } else if (!notice.is_failure || !is_ending_too(*notice.peer)) {
+        context_.log.warn(notice.error); // At teardown, the last messages to the peer may be lost.
+    }
 }
 
 Snapshot Engine::snapshot() const {

@@ -1,8 +1,8 @@
 // The protocol as its host sees it, and the engine that drives its parts.
 //
-// `advance` moves everything that can move, and never calls back. `deliver` makes the callbacks. The
-// program's `progress` does both, and the progress thread does the first alone. The engine takes one call at
-// a time; gate.hpp sees to that.
+// `poll` and `act` move everything that can move, and never call back. `deliver` makes the callbacks. The
+// program's `progress` does all three, and the progress thread the first two alone. The engine takes one call
+// at a time; gate.hpp sees to that.
 //
 // engine.cpp has the host's calls and the passes, arrivals.cpp what comes in, and teardown.cpp the end.
 #pragma once
@@ -142,36 +142,23 @@ private:
         return 0;
     }
 
+    /// The record that ends a wait is delivered alone. The program may be about to answer it, or to post the
+    /// receive for the next, which then need not be copied aside.
+    [[nodiscard]] bool is_streak() const { return ring_passes_left_ != ring_streak; }
+
     /// A callback may close the ring or its link. Both are then kept until the session is next served.
     [[gnu::always_inline]] std::size_t drain_ring(Session& session, InRing& ring, const auto& receiver) {
-        if (!deliver_from(session, ring, receiver)) [[unlikely]] {
-            return 0;
+        const auto record = session.take_line_from(ring, plain_kind_);
+        if (!record) [[unlikely]] {
+            return drain_rest(session, ring, is_streak() ? batch : 1);
         }
-        if (ring.may_hold(session.next_message()) || session.is_follow_up_due()) {
-            return 1 + drain_rest(session, ring);
+        session.begin_delivery();
+        call_receiver(session, record->header.tag, record->payload, Path::ring, receiver);
+        session.end_delivery();
+        if (ring.may_hold(session.next_message()) || session.is_follow_up_due()) [[unlikely]] {
+            return 1 + drain_rest(session, ring, is_streak() ? batch : 0);
         }
         return 1;
-    }
-
-    [[gnu::always_inline]] bool deliver_from(Session& session, InRing& ring, const auto& receiver) {
-        const wire::Header* header = session.take_from(ring);
-        if (header == nullptr) [[unlikely]] {
-            return false;
-        }
-        deliver_record(session, header->kind, header->tag, RingReader::payload_of(*header), Path::ring,
-                       receiver);
-        return true;
-    }
-
-    [[gnu::always_inline]] void deliver_record(Session& session, wire::Kind kind, std::uint8_t tag,
-                                               Bytes payload, Path path, const auto& receiver) {
-        session.begin_delivery();
-        if (kind == plain_kind_) [[likely]] {
-            call_receiver(session, tag, payload, path, receiver);
-        } else {
-            deliver_specially(session, kind, tag, payload, path);
-        }
-        session.end_delivery();
     }
 
     [[gnu::always_inline]] void call_receiver(Session& session, std::uint8_t tag, Bytes payload, Path path,
@@ -181,18 +168,25 @@ private:
     }
 
     // engine.cpp
+    bool send_in_turn(Peer& to, Message& message);
     ActivePeer* admit(Peer& peer, Operation& operation);
     std::size_t progress_beyond_rings();
-    std::size_t advance();
+    void keep_time();
+    std::size_t poll();
+    [[nodiscard]] bool has_work() const;
+    std::size_t act_and_deliver();
+    std::size_t act();
     std::size_t serve_sessions();
     void serve(ActivePeer& peer);
     void run_timers(Time now);
     void sweep(Time now);
+    [[nodiscard]] bool has_callbacks() const;
     std::size_t deliver();
     std::size_t call_back();
+    void tell_next_notice();
 
     // arrivals.cpp
-    std::size_t drain_rest(Session& session, InRing& ring);
+    std::size_t drain_rest(Session& session, InRing& ring, std::size_t most);
     std::size_t handle_events();
     void handle(const Event& event);
     std::size_t take_news();
@@ -204,6 +198,8 @@ private:
     void set_messages_aside();
     std::size_t deliver_arrivals();
     std::size_t deliver_kept();
+    bool deliver_lone_datagram();
+    void deliver_record(Session& session, wire::Kind kind, std::uint8_t tag, Bytes payload, Path path);
     void deliver_specially(Session& session, wire::Kind kind, std::uint8_t tag, Bytes payload, Path path);
 
     // teardown.cpp

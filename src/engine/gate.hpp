@@ -6,6 +6,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <functional>
 #include <mutex>
 
@@ -49,10 +50,14 @@ public:
         Gate& gate_;
     };
 
+    enum class Entry : std::uint8_t { any, unlocked };
+
     /// Goes around a callback, so that the host's code runs with nothing held.
     class [[nodiscard]] Outside {
     public:
-        [[gnu::always_inline]] explicit Outside(Gate& gate) : gate_(gate) { gate.leave(); }
+        [[gnu::always_inline]] explicit Outside(Gate& gate, Entry how = Entry::any) : gate_(gate) {
+            how == Entry::unlocked ? gate.leave_unlocked() : gate.leave();
+        }
         // A program with threads has barred the gate for good by now.
         [[gnu::always_inline]] ~Outside() {
             if (!gate_.slip_in()) [[unlikely]] {

@@ -16,7 +16,7 @@ Peer* Peers::find(PeerId id) {
     return found == table_.end() ? nullptr : &found->second;
 }
 
-ActivePeer& Peers::wake(Peer& peer) {
+[[gnu::noinline]] ActivePeer& Peers::wake(Peer& peer) {
     const QuietPeer* quiet = static_cast<Entry&>(peer).quiet;
     auto* active =
         new ActivePeer(sessions_, rma_, peer,

@@ -10,7 +10,8 @@ void message_done(Operation& operation, Status status) {
 }
 
 /// Has `size` bytes of its own, followed by `borrowed`.
-Descriptor& make_descriptor(Module& module, std::size_t size, Bytes borrowed, std::uint32_t flags) {
+[[gnu::hot]] Descriptor& make_descriptor(Module& module, std::size_t size, Bytes borrowed,
+                                         std::uint32_t flags) {
     Descriptor& descriptor = [&]() -> Descriptor& {
         const auto lock = module.lock();
         return module.descriptors.take();
@@ -38,7 +39,7 @@ mca_btl_base_descriptor_t* allocate(Btl* btl, Endpoint* /*endpoint*/, std::uint8
                                     std::size_t size, std::uint32_t flags) noexcept {
     Module& module = Module::of(btl);
     return module.guarded(
-        [&] { return &make_descriptor(module, std::min(size, btl->btl_eager_limit), {}, flags); });
+        [&] { return &make_descriptor(module, std::min(size, module.job.settings.eager_limit), {}, flags); });
 }
 
 int release(Btl* btl, mca_btl_base_descriptor_t* descriptor) noexcept {
@@ -62,12 +63,12 @@ Descriptor& pack(Module& module, opal_convertor_t* convertor, std::size_t reserv
     return descriptor;
 }
 
-mca_btl_base_descriptor_t* prepare(Btl* btl, Endpoint* /*endpoint*/, opal_convertor_t* convertor,
-                                   std::uint8_t /*order*/, std::size_t reserve, std::size_t* size,
-                                   std::uint32_t flags) noexcept {
+[[gnu::hot]] mca_btl_base_descriptor_t* prepare(Btl* btl, Endpoint* /*endpoint*/, opal_convertor_t* convertor,
+                                                std::uint8_t /*order*/, std::size_t reserve,
+                                                std::size_t* size, std::uint32_t flags) noexcept {
     Module& module = Module::of(btl);
     return module.guarded([&] {
-        *size = std::min(*size, btl->btl_eager_limit - reserve);
+        *size = std::min(*size, module.job.settings.eager_limit - reserve);
         if (*size == 0) {
             return &make_descriptor(module, reserve, {}, flags);
         }

@@ -1,3 +1,5 @@
+// What a short message meets is marked hot, here and in the layers below, so that the linker puts it on a few
+// pages: after a program has computed, every further page is a miss in the TLB.
 #include "mca/messages.hpp"
 
 #include "btl_interface.hpp"
@@ -17,83 +19,111 @@ Module* progressing = nullptr; ///< btl_progress takes no argument.
                       "give every rank the same Open MPI, and the same pml and osc parameters"));
 }
 
-/// Hands a message to Open MPI.
+/// Hands a message to Open MPI. `how` is what the caller knows of its own entry.
+template <Gate::Entry how>
 struct Deliver {
     Module& module;
 
     [[gnu::always_inline]] void operator()(Peer& from, std::uint8_t tag, Bytes payload) const {
-        const Gate::Outside outside(module.gate);
-        if (tag >= MCA_BTL_TAG_MAX || mca_btl_base_active_message_trigger[tag].cbfunc == nullptr)
-            [[unlikely]] {
+        const Gate::Outside outside(module.gate, how);
+        const mca_btl_active_message_callback_t* const receiver = mca_btl_base_active_message_trigger + tag;
+        if (tag >= MCA_BTL_TAG_MAX || receiver->cbfunc == nullptr) [[unlikely]] {
             refuse_tag(module, from, tag);
         }
         mca_btl_base_segment_t segment{.seg_addr = {.pval = const_cast<std::byte*>(payload.data())},
                                        .seg_len = payload.size()};
-        series::call_receiver(mca_btl_base_active_message_trigger[tag], &module, endpoint_of(&from), tag,
-                              segment);
+        series::call_receiver(*receiver, &module, endpoint_of(&from), tag, segment);
     }
 };
 
-int progress() noexcept {
-    Module& module = *progressing;
+[[gnu::noinline]] int progress_slowly(Module& module) noexcept {
     return module.guarded([&] {
         // Pollers must not queue up in front of senders. This one's caller will be back.
-        if (!module.gate.try_enter()) [[unlikely]] {
+        if (!module.gate.try_enter()) {
             return 0;
         }
         const Gate::Entered entered(module.gate, std::adopt_lock);
-        return static_cast<int>(module.pass(Deliver{module}));
+        return static_cast<int>(module.engine().progress());
     });
 }
 
-/// Only reads the convertor. Data that needs packing is left to btl_send.
-[[gnu::noinline]] int send_now(Btl* btl, Endpoint* endpoint, opal_convertor_t* convertor, void* header,
-                               std::size_t header_size, std::size_t payload_size, std::uint8_t order,
-                               std::uint32_t flags, mca_btl_base_tag_t tag,
-                               mca_btl_base_descriptor_t** instead) noexcept {
+[[gnu::hot]] int progress() noexcept {
+    Module& module = *progressing;
+    if (!module.gate.try_enter_unlocked()) [[unlikely]] {
+        return progress_slowly(module);
+    }
+    return module.guarded([&] {
+        const Gate::Entered entered(module.gate, std::adopt_lock);
+        const std::size_t count = module.engine().progress(Deliver<Gate::Entry::unlocked>{module});
+        if (count == 0) {
+            module.eager_limit.note_waiting();
+        }
+        return static_cast<int>(count);
+    });
+}
+
+/// Only reads the convertor. Empty for data that needs packing, which is left to btl_send.
+[[gnu::always_inline]] inline std::optional<Bytes> bytes_to_send(const opal_convertor_t* convertor,
+                                                                 std::size_t size) {
+    if (size == 0) [[unlikely]] {
+        return Bytes{};
+    }
+    return lies_in_place(convertor) ? std::optional(in_place(convertor, size)) : std::nullopt;
+}
+
+[[gnu::hot, gnu::noinline]] int send_now(Btl* btl, Endpoint* endpoint, opal_convertor_t* convertor,
+                                         void* header, std::size_t header_size, std::size_t payload_size,
+                                         std::uint8_t order, std::uint32_t flags, mca_btl_base_tag_t tag,
+                                         mca_btl_base_descriptor_t** instead) noexcept {
     Module& module = Module::of(btl);
+    const std::optional<Bytes> payload = bytes_to_send(convertor, payload_size);
     const auto try_send = [&] {
-        const Bytes payload = payload_size == 0 ? Bytes{} : in_place(convertor, payload_size);
         const auto lock = module.lock();
         return module.engine().try_send(peer_of(endpoint), tag,
-                                        {static_cast<const std::byte*>(header), header_size}, payload);
+                                        {static_cast<const std::byte*>(header), header_size}, *payload);
     };
     // ob1 offers up to 256 bytes and its header, whatever the eager limit.
     const std::size_t size = header_size + payload_size;
-    if (size <= btl->btl_eager_limit && (payload_size == 0 || lies_in_place(convertor)) &&
-        module.guarded(try_send)) [[likely]] {
+    if (size <= module.job.settings.eager_limit && payload && module.guarded(try_send)) [[likely]] {
         return OPAL_SUCCESS;
     }
     if (instead != nullptr) {
-        *instead = size <= btl->btl_eager_limit ? btl->btl_alloc(btl, endpoint, order, size, flags) : nullptr;
+        *instead = size <= module.job.settings.eager_limit ? btl->btl_alloc(btl, endpoint, order, size, flags)
+                                                           : nullptr;
     }
     return OPAL_ERR_OUT_OF_RESOURCE;
 }
 
 /// The shortest messages. Apart from `send_now`, so that they pay for none of its registers or stack.
-int send_express(Btl* btl, Endpoint* endpoint, opal_convertor_t* convertor, void* header,
-                 std::size_t header_size, std::size_t payload_size, std::uint8_t order, std::uint32_t flags,
-                 mca_btl_base_tag_t tag, mca_btl_base_descriptor_t** instead) noexcept {
+[[gnu::hot]] int send_express(Btl* btl, Endpoint* endpoint, opal_convertor_t* convertor, void* header,
+                              std::size_t header_size, std::size_t payload_size, std::uint8_t order,
+                              std::uint32_t flags, mca_btl_base_tag_t tag,
+                              mca_btl_base_descriptor_t** instead) noexcept {
     Gate& gate = Module::of(btl).gate;
-    if ((payload_size == 0 || lies_in_place(convertor)) && gate.try_enter_unlocked()) [[likely]] {
-        const Bytes payload = payload_size == 0 ? Bytes{} : in_place(convertor, payload_size);
+    const std::optional<Bytes> payload = bytes_to_send(convertor, payload_size);
+    if (payload && gate.try_enter_unlocked()) [[likely]] {
         const bool sent = Engine::try_express(peer_of(endpoint), tag,
-                                              {static_cast<const std::byte*>(header), header_size}, payload);
+                                              {static_cast<const std::byte*>(header), header_size}, *payload);
         gate.leave_unlocked();
         if (sent) [[likely]] {
             return OPAL_SUCCESS;
         }
     }
-    return send_now(btl, endpoint, convertor, header, header_size, payload_size, order, flags, tag, instead);
+    const int status =
+        send_now(btl, endpoint, convertor, header, header_size, payload_size, order, flags, tag, instead);
+    std::atomic_signal_fence(std::memory_order_seq_cst); // A tail call would load every argument up front.
+    return status;
 }
 
 /// Never refuses. Returns 1 if the message has left, and 0 if a callback will say so.
-int send(Btl* btl, Endpoint* endpoint, mca_btl_base_descriptor_t* message, mca_btl_base_tag_t tag) noexcept {
+[[gnu::hot]] int send(Btl* btl, Endpoint* endpoint, mca_btl_base_descriptor_t* message,
+                      mca_btl_base_tag_t tag) noexcept {
     Module& module = Module::of(btl);
     auto& descriptor = static_cast<Descriptor&>(*message);
     address(descriptor, endpoint, tag);
     return module.guarded([&] {
         const auto lock = module.lock();
+        module.eager_limit.note_message(descriptor.parts[1].size());
         if (!module.engine().send(peer_of(endpoint), descriptor)) {
             return 0;
         }
@@ -111,8 +141,8 @@ void install_messages(Module& module) {
     progressing = &module;
 }
 
-void deliver_message(void* module, Peer& from, std::uint8_t tag, Bytes payload) {
-    Deliver{*static_cast<Module*>(module)}(from, tag, payload);
+[[gnu::hot]] void deliver_message(void* module, Peer& from, std::uint8_t tag, Bytes payload) {
+    Deliver<Gate::Entry::any>{*static_cast<Module*>(module)}(from, tag, payload);
 }
 
 } // namespace ibring::mca

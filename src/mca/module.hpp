@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/progress_thread.hpp"
+#include "mca/eager_limit.hpp"
 #include "mca/job.hpp"
 #include "mca/peer_failures.hpp"
 #include "mca/pool.hpp"
@@ -27,15 +28,9 @@ public:
     /// Keeps other threads, the progress thread among them, out of the engine and out of the pools below.
     Gate::Entered lock() { return Gate::Entered(gate); }
 
-    // The caller holds `lock()` for these three.
+    // The caller holds `lock()` for these two.
     Engine& engine() { return engine_; }
     PinnedMemory& memory() { return memory_; }
-    [[gnu::always_inline]] std::size_t pass(const auto&... receiver) {
-        if (failures.has_news()) [[unlikely]] {
-            failures.act_on_news();
-        }
-        return engine_.progress(receiver...);
-    }
 
     /// Runs Open MPI's code from one of the engine's callbacks, without the lock.
     template <typename Call>
@@ -63,9 +58,15 @@ public:
     std::optional<std::vector<std::byte>> card_of(PeerId peer) override;
     std::string describe(PeerId peer) override;
     void peer_failed(Peer& peer, const Error& error) override { failures.found(peer, error); }
+    void report_deaths() override {
+        if (failures.has_news()) {
+            failures.act_on_news();
+        }
+    }
 
     const Job& job;
     Gate gate;
+    EagerLimit eager_limit{*this, job};
     Pool<Descriptor> descriptors;
     Pool<TransferRequest> transfers;
     Pool<AtomicRequest> atomics;

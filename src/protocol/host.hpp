@@ -1,7 +1,7 @@
 // The boundary between the protocol and its host: Open MPI, or a test.
 //
 // The engine calls its host only from the host's own calls, never from the progress thread, and calls
-// `Receiver::deliver`, `Operation::done` and `Host::peer_failed` only from `progress`.
+// `Receiver::deliver`, `Operation::done`, `Host::peer_failed` and `Host::report_deaths` only from `progress`.
 // They may call back into it, `progress` included, and other threads may enter it while they run.
 #pragma once
 
@@ -125,6 +125,8 @@ public:
     virtual std::string describe(PeerId peer) = 0;
     /// Called once for a peer, before its operations end with `Status::peer_failed`.
     virtual void peer_failed(Peer& peer, const Error& error) = 0;
+    /// Called on every few passes, for the host to `abandon` the peers that it has learnt to be dead.
+    virtual void report_deaths() {}
 };
 
 } // namespace ibring

@@ -66,6 +66,9 @@ enum class Lane : std::uint8_t { messages, control };
 constexpr bool is_numbered(Kind kind) {
     return kind < Kind::hello;
 }
+constexpr bool ends_message(Kind kind) {
+    return kind == Kind::message || kind == Kind::message_end;
+}
 /// Of a numbered kind.
 constexpr Lane lane_of(Kind kind) {
     return kind < Kind::chunk_request ? Lane::messages : Lane::control;

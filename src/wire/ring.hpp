@@ -231,6 +231,27 @@ public:
         return reinterpret_cast<const wire::Header*>(record);
     }
 
+    /// The commonest case of `take`: one line of this kind, under a marker. Empty for any other record.
+    [[gnu::always_inline]] std::optional<RecordView> take_line(std::uint64_t sequence, wire::Kind kind) {
+        std::byte* record = base_ + cursor_;
+        const std::uint64_t content = unstamp(record + line, sequence); // First, so the header is final.
+        const std::array words{word(record).load(std::memory_order_relaxed),
+                               word(record + 8).load(std::memory_order_relaxed)};
+        if (content != (words[0] ^ words[1])) [[unlikely]] {
+            return std::nullopt;
+        }
+        // The kind lies just above the length, so one comparison checks both.
+        static_assert(offsetof(wire::Header, length) == 12 && offsetof(wire::Header, kind) == 14);
+        const std::uint64_t length = (words[1] >> 32 & 0xffffff) ^ static_cast<std::uint64_t>(kind) << 16;
+        if (length > Payload::short_size) [[unlikely]] {
+            return std::nullopt;
+        }
+        acquire_fence();
+        cursor_ = after(cursor_, line);
+        end_sequence_ = sequence + 1;
+        return RecordView{std::bit_cast<wire::Header>(words), {record + sizeof(wire::Header), length}};
+    }
+
     static Bytes payload_of(const wire::Header& header) {
         return {reinterpret_cast<const std::byte*>(&header + 1), header.length};
     }
@@ -247,8 +268,8 @@ private:
     }
 
     /// The record's footprint if it is whole, and 0 otherwise.
-    [[gnu::noinline]] std::uint32_t check_long(std::byte* record, std::uint64_t second,
-                                               std::uint64_t sequence) const {
+    [[gnu::hot, gnu::noinline]] std::uint32_t check_long(std::byte* record, std::uint64_t second,
+                                                         std::uint64_t sequence) const {
         const auto length = static_cast<std::uint16_t>(second >> 32);
         if (length > max_payload_) {
             return 0;

@@ -139,14 +139,13 @@ private:
             refused(link, error);
         }
     }
-    [[gnu::noinline]] void write_line_extended(Link& link, std::byte* line, std::uint64_t address,
-                                               std::uint32_t key, WorkId id) {
+    [[gnu::hot, gnu::noinline]] void write_line_extended(Link& link, std::byte* line, std::uint64_t address,
+                                                         std::uint32_t key, WorkId id) {
         check(link, link.write_extended({line, 64}, address, key, {id, false}));
     }
-    [[gnu::noinline]] void write_line_by_request(Link& link, std::byte* line, std::uint64_t address,
-                                                 std::uint32_t key, WorkId id) {
-        link.request.wr.rdma = {address, key};
-        check(link, link.post_as_it_is(IBV_WR_RDMA_WRITE, {line, 64}, id, IBV_SEND_INLINE));
+    [[gnu::hot, gnu::noinline]] void write_line_by_request(Link& link, std::byte* line, std::uint64_t address,
+                                                           std::uint32_t key, WorkId id) {
+        check(link, link.write_line(line, address, key, id));
     }
     [[gnu::cold]] void refused(Link& link, int error);
     [[gnu::cold]] void poll_failed(Rail rail);

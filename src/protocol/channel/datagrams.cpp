@@ -84,7 +84,7 @@ void DatagramChannel::reroute(DatagramPort& port, Route route) {
     route_ = route;
 }
 
-void DatagramChannel::await_answer() {
+[[gnu::noinline]] void DatagramChannel::await_answer() {
     if (!deadline_) {
         deadline_ = context_.fabric.now() +
                     context_.spread(first_timeout * (1 << std::min(timeouts_, most_doublings)));

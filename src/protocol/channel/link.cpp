@@ -5,7 +5,7 @@
 
 namespace ibring {
 
-LinkFault LinkFault::of(const Completion& completion) {
+[[gnu::noinline]] LinkFault LinkFault::of(const Completion& completion) {
     switch (completion.status) {
     case WorkStatus::rejected:
         return {Kind::final, completion.cause,
@@ -246,6 +246,7 @@ void Link::note_arrival() {
 
 void Link::return_credit(Fragment* own) {
     if (state_ == State::closed || fault_) {
+        receive_credits_.note_reposted(); // For `awaits_last_records`. The peer can no longer spend it.
         return;
     }
     if (own != nullptr) {
@@ -293,7 +294,7 @@ void Link::complete(const Completion& completion, EndedRequests& ended) {
     }
 }
 
-void Link::note_fault(LinkFault fault) {
+[[gnu::noinline]] void Link::note_fault(LinkFault fault) {
     if (!fault_ || (fault_->kind == LinkFault::Kind::flushed && fault.kind != LinkFault::Kind::flushed)) {
         fault_ = std::move(fault);
     }

@@ -186,6 +186,11 @@ public:
     /// A goodbye can be seen before the completions of the records ahead of it, and closing the link may wipe
     /// those of its own receive queue.
     [[nodiscard]] bool awaits_last_records() const;
+    /// The same, once this link has brought the goodbye itself, so that those records are sure to have
+    /// landed.
+    [[nodiscard]] bool awaits_records_before_goodbye() const {
+        return peer_goodbye_ != 0 && awaits_last_records();
+    }
     /// Stops the device from touching any of our memory for this link.
     void disconnect();
     /// After `disconnect`, and once the completion queue has been emptied: ends its requests.

@@ -43,7 +43,7 @@ void Link::put(Buffer bytes, std::uint64_t address, RemoteTarget target, RdmaReq
 }
 
 // A read is executed only after the writes before it, so one of the last byte written vouches for them all.
-void Link::prove_puts() {
+[[gnu::noinline]] void Link::prove_puts() {
     const UnprovenPut& last = unproven_.back();
     fabric_.read(wire_, mailbox_.scratch(), last.last_byte, last.held.target, queue_.claim(true));
     last_proof_ = queue_.posted();

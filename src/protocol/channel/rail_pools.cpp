@@ -147,9 +147,11 @@ RailPools::RailPools(Context& context, Rail rail)
       room_(room_for_sends(context)) {}
 
 Blocked RailPools::provide(SendBuffer& buffer, std::size_t length, std::size_t max_inline, bool may_pin) {
-    if (length <= std::min(max_inline, SendBuffer::small_size)) {
-        return {};
-    }
+    return length <= std::min(max_inline, SendBuffer::small_size) ? Blocked{}
+                                                                  : provide_pinned(buffer, length, may_pin);
+}
+
+[[gnu::noinline]] Blocked RailPools::provide_pinned(SendBuffer& buffer, std::size_t length, bool may_pin) {
     const bool is_small = length <= SendBuffer::small_size;
     SendList& source = is_small ? small_ : large_;
     assert(length <= source.list.item_size());

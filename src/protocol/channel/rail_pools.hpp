@@ -99,6 +99,8 @@ private:
         bool used = false;
     };
 
+    Blocked provide_pinned(SendBuffer& buffer, std::size_t length, bool may_pin);
+
     Context& context_;
     Rail rail_;
     FreeList mailboxes_;

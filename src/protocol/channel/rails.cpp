@@ -103,7 +103,7 @@ void Rails::poll_until_empty(Rail rail) {
     }
 }
 
-void Rails::sort(Rail rail, std::size_t count) {
+[[gnu::flatten]] void Rails::sort(Rail rail, std::size_t count) {
     RailState& state = *rails_[rail];
     context_.counters.completions += count;
     has_news_ = true;
@@ -126,7 +126,7 @@ void Rails::sort(Rail rail, std::size_t count) {
                                               drained);
     }
     if (received && state.datagrams) {
-        state.datagrams->receives().follow_traffic(RailPools::most_datagram_receives(context_), drained);
+        state.datagrams->receives().follow_traffic(most_datagram_receives_, drained);
     }
 }
 
@@ -149,6 +149,12 @@ Arrival Rails::next_arrival() {
     Arrival arrival = std::move(arrivals_.front());
     arrivals_.pop_front();
     return arrival;
+}
+
+void Rails::put_back_delivered(Arrival arrival) {
+    arrival.is_delivered = true;
+    arrivals_.push_back(std::move(arrival));
+    has_news_ = true;
 }
 
 Link* Rails::next_touched() {

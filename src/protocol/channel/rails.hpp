@@ -13,7 +13,8 @@ namespace ibring {
 struct Arrival {
     Completion completion;
     Rail rail;
-    Lease buffer; ///< Empty for the fabric's own empty receive.
+    Lease buffer;              ///< Empty for the fabric's own empty receive.
+    bool is_delivered = false; ///< Its message has been, ahead of the rest of its handling.
 
     [[nodiscard]] bool is_datagram() const { return completion.link == 0; }
     [[nodiscard]] Bytes bytes() const { return buffer ? Bytes(buffer.data(), completion.length) : Bytes(); }
@@ -71,6 +72,11 @@ public:
     /// These three are the news. Whoever has emptied them all says so.
     [[nodiscard]] bool has_arrivals() const { return !arrivals_.empty(); }
     Arrival next_arrival();
+    /// Null unless there is exactly one.
+    [[nodiscard]] const Arrival* lone_arrival() const {
+        return arrivals_.size() == 1 ? &arrivals_.front() : nullptr;
+    }
+    void put_back_delivered(Arrival arrival);
     EndedRequests& ended_requests() { return ended_; }
     Link* next_touched();
     void note_news_taken() { has_news_ = !arrivals_.empty() || !ended_.empty() || !touched_.empty(); }
@@ -98,6 +104,7 @@ private:
     void take_receive(RailState& state, Rail rail, const Completion& completion);
 
     Context& context_;
+    const std::size_t most_datagram_receives_ = RailPools::most_datagram_receives(context_);
     bool has_news_ = false;
     RingTable rings_;
     std::vector<std::unique_ptr<RailState>> rails_;

@@ -39,7 +39,7 @@ void ReceiveQueue::review() {
     buffers_.trim(target_);
 }
 
-void ReceiveQueue::fill() {
+[[gnu::noinline]] void ReceiveQueue::fill() {
     std::vector<Receive> receives;
     for (; size_ < target_; ++size_) {
         Lease buffer(buffers_);

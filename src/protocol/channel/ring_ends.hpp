@@ -53,6 +53,14 @@ public:
         return header;
     }
 
+    [[gnu::always_inline]] std::optional<RecordView> take_line(std::uint64_t sequence, wire::Kind kind) {
+        const auto record = reader_.take_line(sequence, kind);
+        if (record) [[likely]] {
+            released_ = record->header.released;
+        }
+        return record;
+    }
+
     /// Notes the acknowledgement on the newest record that has landed, and takes none.
     void look_ahead(std::uint64_t next_expected) {
         if (!scout_ || scout_->end_sequence() < reader_.end_sequence()) {

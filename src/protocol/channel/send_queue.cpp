@@ -42,7 +42,7 @@ Work SendQueue::commit(Work work) {
     return work;
 }
 
-void SendQueue::hold(Held held, bool awaits_answer) {
+[[gnu::noinline]] void SendQueue::hold(Held held, bool awaits_answer) {
     assert(signalled_ == posted_);
     rdma_requests_ += held.request != nullptr ? 1 : 0;
     transfer_bytes_ += held.transfer_bytes;

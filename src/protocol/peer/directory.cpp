@@ -6,7 +6,7 @@ PeerCard Directory::read(PeerId peer, Bytes card) const {
     return read_card(card, context_.settings, [&] { return can_ask_ ? host_.describe(peer) : "a peer"; });
 }
 
-std::optional<PeerCard> Directory::card_of(const Peer& peer) const {
+[[gnu::noinline]] std::optional<PeerCard> Directory::card_of(const Peer& peer) const {
     try {
         if (peer.id == context_.self) {
             return read(peer.id,

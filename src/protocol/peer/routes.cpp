@@ -17,7 +17,7 @@ constexpr Time proven_after = 20s;
 
 } // namespace
 
-bool Routes::learn(PeerCard card, std::span<Link* const> links) {
+[[gnu::noinline]] bool Routes::learn(PeerCard card, std::span<Link* const> links) {
     assert(!card_);
     try {
         for (const Route route : context_.fabric.routes(card.address)) {

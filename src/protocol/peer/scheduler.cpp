@@ -46,7 +46,7 @@ void Scheduler::cancel_waits(Entry& entry) {
     }
 }
 
-void Scheduler::set_timer(Entry& entry, Time deadline) {
+[[gnu::noinline]] void Scheduler::set_timer(Entry& entry, Time deadline) {
     if (entry.TimerHook::is_linked()) {
         if (entry.deadline_ <= deadline) {
             return;

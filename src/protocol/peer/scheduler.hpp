@@ -28,6 +28,8 @@ public:
         std::uint32_t waits_ = 0; ///< One bit for each wait list that has it.
     };
 
+    [[nodiscard]] bool has_sessions_to_serve() const { return has_ready() || has_starved() || has_waiters(); }
+
     // Sessions that can go on.
     void wake(Entry& entry) { add(ready_, entry); }
     [[nodiscard]] bool has_ready() const { return !ready_.empty(); }

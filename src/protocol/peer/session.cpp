@@ -36,7 +36,7 @@ Session::Session(SessionServices& services, Peer& peer, const Dormant& from)
 }
 
 Session::~Session() {
-    assert(claims_ == decltype(claims_){});
+    assert(!has_claims());
     services_.scheduler.cancel_waits(*this);
     peer_.session_ = nullptr;
 }
@@ -58,13 +58,13 @@ bool Session::depends_on_peer() const {
     // Notices about links do not count: they matter only to a peer that is still there.
     const auto matters = [](const StoredRecord& record) { return record.kind != Kind::link_lost; };
     const Outbound& messages = stream_.out(Lane::messages);
-    return claims_ != decltype(claims_){} || outbox_.has_messages() || messages.landed() != messages.next() ||
+    return has_claims() || outbox_.has_messages() || messages.landed() != messages.next() ||
            std::ranges::any_of(outbox_.control(), matters) ||
            std::ranges::any_of(stream_.out(Lane::control).retained(), matters);
 }
 
 bool Session::is_busy() const {
-    return claims_ != decltype(claims_){} || is_backlogged(Lane::messages) || is_backlogged(Lane::control);
+    return has_claims() || is_backlogged(Lane::messages) || is_backlogged(Lane::control);
 }
 
 bool Session::is_backlogged(Lane lane) const {
@@ -126,7 +126,7 @@ Blocked Session::send_now(Send send) {
     return blocked;
 }
 
-void Session::note_sent(const Channel& used) {
+[[gnu::noinline]] void Session::note_sent(const Channel& used) {
     if (&used != carrier_) {
         datagrams_end_ = {stream_.out(Lane::messages).next(), stream_.out(Lane::control).next()};
         if (const auto deadline = datagrams_->deadline()) {
@@ -137,7 +137,30 @@ void Session::note_sent(const Channel& used) {
     watch();
 }
 
+// All that leads to the doorbell is inlined.
+[[gnu::hot, gnu::flatten]] bool Session::try_straight(std::uint8_t tag, const Payload& payload) {
+    const Outgoing record{Kind::message, payload, Urgency::data, tag};
+    if (Link* const link = express_) {
+        if (payload.size() > link->longest_ring_payload() || stream_.send_by_ring(*link, record)) {
+            return false;
+        }
+        link->flush_ring();
+        return true;
+    }
+    if (!uses_datagrams() || !is_alive() || is_backlogged(Lane::messages) ||
+        stream_.send_to_queue(*datagrams_, record)) {
+        return false;
+    }
+    ++counters_.datagram_sends;
+    note_sent(*datagrams_);
+    return true;
+}
+
 bool Session::try_send(std::uint8_t tag, const Payload& payload) {
+    return try_straight(tag, payload) || try_any_channel(tag, payload);
+}
+
+[[gnu::noinline]] bool Session::try_any_channel(std::uint8_t tag, const Payload& payload) {
     const Channel* const used = is_alive() && !is_backlogged(Lane::messages) ? channel() : nullptr;
     if (used == nullptr || payload.size() > Stream::longest_payload(*used, Lane::messages)) {
         return false;
@@ -151,6 +174,9 @@ bool Session::try_send(std::uint8_t tag, const Payload& payload) {
 
 bool Session::send(Message& message) {
     assert(is_alive());
+    if (try_straight(message.tag, {message.parts[0], message.parts[1]})) {
+        return true;
+    }
     if (!is_backlogged(Lane::messages)) {
         const Blocked blocked = send_now([&](Channel& by) { return outbox_.send(stream_, by, message); });
         if (!blocked) {

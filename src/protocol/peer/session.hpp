@@ -102,6 +102,8 @@ public:
         link->send_express(header, sequence, payload);
         return true;
     }
+    /// A message that fits one record, when nothing is in its way.
+    [[gnu::noinline]] bool try_straight(std::uint8_t tag, const Payload& payload);
     bool try_send(std::uint8_t tag, const Payload& payload);
     /// True if the message has left. Otherwise it is finished later.
     bool send(Message& message);
@@ -139,6 +141,13 @@ public:
 
     [[gnu::always_inline]] const wire::Header* take_from(InRing& ring) {
         return ring.take(next_message(), [&](std::uint32_t bytes) { stream_.note_ring_bytes(bytes); });
+    }
+    [[gnu::always_inline]] std::optional<RecordView> take_line_from(InRing& ring, wire::Kind kind) {
+        const auto record = ring.take_line(next_message(), kind);
+        if (record) [[likely]] {
+            stream_.note_ring_bytes(RingLayout::line);
+        }
+        return record;
     }
     [[nodiscard]] std::uint64_t next_message() const { return stream_.in(wire::Lane::messages).next(); }
     /// These go around the callback for a message record, and one of the next two after a run of them.
@@ -211,6 +220,7 @@ private:
     struct LinkWatch {
         std::optional<Time> close_asked; ///< By the peer.
         std::optional<Time> peer_closed;
+        std::optional<Time> failed;
         std::uint64_t seen_retired = 0;
         std::uint64_t periods_stuck = 0;
         /// The stream's message count, and the link's credits spent, when teardown last probed it.
@@ -221,12 +231,14 @@ private:
     enum OwedDatagram : unsigned { owes_card = 1, owes_goodbye = 2, owes_goodbye_ack = 4 };
 
     // session.cpp
+    [[nodiscard]] bool has_claims() const { return (claims_[0] | claims_[1] | claims_[2]) != 0; }
     Channel* channel();
     DatagramChannel* datagrams();
     [[nodiscard]] Link* express_link() const;
     [[nodiscard]] bool is_backlogged(wire::Lane lane) const;
     template <typename Send>
     Blocked send_now(Send send);
+    bool try_any_channel(std::uint8_t tag, const Payload& payload);
     void note_sent(const Channel& used);
     void flush(wire::Lane lane);
     void speak_on(Link& link);
@@ -251,6 +263,7 @@ private:
     std::uint64_t dismantle_ring(Link& link);
     void note_shortage(Route route, const LinkFault& shortage);
     void note_refusal(const Event& event);
+    void on_link_fault(Link& link);
     void lose(Link& link, LinkFault fault, bool tell_peer);
     void close_by_agreement(Link& link);
     void close(Link& link);

@@ -31,7 +31,7 @@ LinkBudget::Need Session::link_need() const {
                                                                    : LinkBudget::Need::none;
 }
 
-void Session::connect() {
+[[gnu::noinline]] void Session::connect() {
     if (!is_alive() || learn() == nullptr) {
         return;
     }
@@ -268,12 +268,27 @@ bool Session::take_link_record(Link& link, Kind kind, Bytes payload) {
 }
 
 void Session::on_link_news(Link& link) {
-    if (link.fault()) {
-        services_.rails.poll_until_empty(link.route().local); // The real cause may be there.
-        lose(link, *link.fault(), true);
+    if (link.fault()) [[unlikely]] {
+        on_link_fault(link);
     } else if (is_busy() || link.has_something_to_say() || link.state() != Link::State::open) {
         wake();
     }
+}
+
+[[gnu::noinline]] void Session::on_link_fault(Link& link) {
+    services_.rails.poll_until_empty(link.route().local); // The real cause may be there.
+    poll_reports();
+    // The news that a finalizing peer has gone can pass the completions of its last records.
+    if (link.awaits_records_before_goodbye()) {
+        const Time now = context_.fabric.now();
+        std::optional<Time>& failed = watch_of(link).failed;
+        failed = failed.value_or(now);
+        if (now - *failed < linger_after_close) {
+            wake(); // To look again.
+            return;
+        }
+    }
+    lose(link, *link.fault(), true);
 }
 
 // Our end must be closed before the record that brought this is acknowledged.
@@ -387,7 +402,7 @@ void Session::abandon() {
     }
 }
 
-void Session::give_up(Route route, const std::string& cause, const std::string& remedy) {
+[[gnu::noinline]] void Session::give_up(Route route, const std::string& cause, const std::string& remedy) {
     if (!is_alive()) {
         return;
     }

@@ -78,6 +78,10 @@ Session::Next Session::receive(Link* link, const Arrival& arrival, const wire::Q
     }
     watch();
 
+    if (arrival.is_delivered) {
+        after_other_deliveries();
+        return Next::nothing;
+    }
     if (!wire::is_numbered(kind)) {
         if (arrival.is_datagram()
                 ? take_datagram_record(kind, payload)

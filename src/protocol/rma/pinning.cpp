@@ -40,7 +40,7 @@ bool Pinning::prefers_copy(std::size_t length) const {
         {pinning.fixed_ns + unpinning.fixed_ns, pinning.ns_per_byte + unpinning.ns_per_byte});
 }
 
-Pinning::Choice Pinning::choose(std::byte* base, std::size_t length, Access access) {
+[[gnu::noinline]] Pinning::Choice Pinning::choose(std::byte* base, std::size_t length, Access access) {
     const Sighting sighting = context_.memory.sight(base, length, access);
     const bool is_cached = sighting.kind == Sighting::Kind::cached;
     const bool pays = sighting.kind == Sighting::Kind::seen && sighting.earlier_uses >= uses_before_caching;

@@ -22,7 +22,7 @@ wire::Range Transfers::range_of(const Chunk& chunk) {
 void Transfers::launch(Chunk& chunk) {
     Job& job = chunk.job;
     // A write from a lost link could still land, after this one's target has moved on.
-    if (!job.is_get() && chunk.repeated && !session_.losses_confirmed()) {
+    if (!job.is_get() && (chunk.repeated || job.repeated) && !session_.losses_confirmed()) {
         session_.wait_for({Resource::credits});
         return;
     }
@@ -38,8 +38,8 @@ void Transfers::launch(Chunk& chunk) {
         return;
     }
     Buffer local{job.transfer.local + chunk.offset, chunk.length};
-    if (chunk.pin || job.local.whole) {
-        local.registration = chunk.pin ? &chunk.pin.registration() : &job.local.whole.registration();
+    if (chunk.pin || job.local->whole) {
+        local.registration = chunk.pin ? &chunk.pin.registration() : &job.local->whole.registration();
     }
     const bool fits =
         chunk.is_staged || local.registration != nullptr || chunk.length <= link->traits().max_inline;
@@ -61,15 +61,23 @@ void Transfers::launch(Chunk& chunk) {
     chunk.ListHook<Chunk>::unlink();
     chunk.rail = link->route().local;
     job.launched[chunk.rail] += chunk.length;
-    const std::uint64_t remote = job.transfer.remote + chunk.offset;
-    if (job.is_get()) {
-        link->get(local, remote, std::move(*target), chunk);
-    } else {
-        // Whatever follows a put must find its bytes there, and may reach the peer through another adapter.
-        const bool needs_proof = !link->traits().completes_remotely || session_.routes().ordinary() != 1 ||
-                                 session_.links().size() > 1;
-        link->put(local, remote, std::move(*target), chunk, needs_proof);
+    post(*link, job.transfer, local, std::move(*target), chunk.offset, chunk);
+}
+
+void Transfers::post(Link& link, const Transfer& transfer, Buffer local, RemoteTarget target,
+                     std::uint64_t offset, RdmaRequest& request) {
+    if (transfer.direction == Transfer::Direction::get) {
+        link.get(local, transfer.remote + offset, std::move(target), request);
+        return;
     }
+    // Whatever follows a put must find its bytes there, and may reach the peer through another adapter.
+    const bool needs_proof =
+        !link.traits().completes_remotely || session_.routes().ordinary() != 1 || session_.links().size() > 1;
+    link.put(local, transfer.remote + offset, std::move(target), request, needs_proof);
+}
+
+void Transfers::count_bytes(Rail rail, std::uint64_t bytes) {
+    context_.counters.*rail_bytes[rail] += bytes;
 }
 
 /// False if the chunk must wait, or has gone another way.
@@ -94,7 +102,7 @@ void Transfers::on_end(Chunk& chunk, bool landed) {
         session_.wake();
         return;
     }
-    context_.counters.*rail_bytes[chunk.rail] += chunk.length;
+    count_bytes(chunk.rail, chunk.length);
     if (chunk.staging) {
         ++context_.counters.staged_chunks;
         if (chunk.job.is_get()) {

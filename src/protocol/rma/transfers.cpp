@@ -21,11 +21,13 @@ std::uint64_t Transfers::Job::keyed_from(std::uint64_t offset) const {
     return handle.pinned_length - std::min(handle.pinned_length, into_region);
 }
 
-void Transfers::start(Transfer& transfer) {
+[[gnu::noinline]] void Transfers::start_job(Transfer& transfer, const void* handle,
+                                            std::optional<Pinning::Choice> local, Session::Claim repeated) {
     Job& job = jobs_.emplace_back(transfer);
     job.place = std::prev(jobs_.end());
-    ++(job.is_get() ? context_.counters.gets : context_.counters.puts);
-    if (!read_handle(context_, job.handle, transfer.handle, transfer.remote, transfer.length)) {
+    job.local = std::move(local);
+    job.repeated = std::move(repeated);
+    if (!read_handle(context_, job.handle, handle, transfer.remote, transfer.length)) {
         refuse(job);
     }
     context_.trace(Verbosity::transfers, session_.peer(), "{} of {} bytes, {} of them pinned there",
@@ -129,37 +131,36 @@ void Transfers::open_chunks(Job& job) {
     }
 }
 
-void Transfers::prepare(Job& job, const Link& link) {
-    const Transfer& transfer = job.transfer;
-    job.is_prepared = true;
-    if (job.is_get() || transfer.length > link.traits().max_inline) {
-        job.local.whole = Offers::pin_of(transfer.local_region, transfer.local, transfer.length);
-        if (!job.local.whole) {
-            job.local = services_.pinning.choose(transfer.local, transfer.length, local_access(job));
-        }
+Pinning::Choice Transfers::choose_local(const Transfer& transfer, const Link& link) {
+    if (transfer.direction == Transfer::Direction::put && transfer.length <= link.traits().max_inline) {
+        return {};
     }
+    if (Pin window = Offers::pin_of(transfer.local_region, transfer.local, transfer.length)) {
+        return {std::move(window)};
+    }
+    return services_.pinning.choose(transfer.local, transfer.length, local_access(transfer));
 }
 
 /// False if the job must wait for one of its chunks to end.
 bool Transfers::open_chunk(Job& job, const Link& link) {
-    if (!job.is_prepared) {
-        prepare(job, link);
-    }
     const Transfer& transfer = job.transfer;
+    if (!job.local) {
+        job.local = choose_local(transfer, link);
+    }
     const bool is_keyed = job.keyed_from(job.opened) != 0;
     // An owner that has pinned nothing would rather copy, and then nothing need be pinned here either.
     const bool by_records =
-        !is_keyed && (!job.is_get() || job.local.copy ||
+        !is_keyed && (!job.is_get() || job.local->copy ||
                       (job.handle.pinned_length == 0 && services_.pinning.prefers_copy(transfer.length)));
     const bool goes_inline = !job.is_get() && transfer.length <= link.traits().max_inline;
-    bool is_staged = !by_records && job.local.copy;
+    bool is_staged = !by_records && job.local->copy;
     Pinning::Chunk pin;
-    if (!by_records && !is_staged && !goes_inline && !job.local.whole) {
+    if (!by_records && !is_staged && !goes_inline && !job.local->whole) {
         if (pinned_chunks_ >= 2 * context_.settings.pipeline_depth && !job.chunks.empty()) {
             return false;
         }
         pin = services_.pinning.pin_chunk(Pinning::Role::local, transfer.local + job.opened,
-                                          chunk_length(job, false), local_access(job));
+                                          chunk_length(job, false), local_access(transfer));
         if (!pin && std::ranges::any_of(job.chunks, [](const Chunk& chunk) { return bool(chunk.pin); })) {
             return false;
         }
@@ -198,10 +199,10 @@ std::uint32_t Transfers::chunk_length(const Job& job, bool is_staged) const {
     std::uint64_t longest = chunk_size;
     if (is_staged) {
         longest = RailPools::staging_size;
-    } else if (keyed != 0 && job.local.whole && session_.routes().ordinary() <= 1 &&
+    } else if (keyed != 0 && job.local->whole && session_.routes().ordinary() <= 1 &&
                session_.state() != Session::State::recovering) {
         longest = UINT32_MAX; // With both sides pinned and one way to go, nothing is gained by splitting.
-    } else if (!job.local.copy && (!job.local.whole || job.needs_owner)) {
+    } else if (!job.local->copy && (!job.local->whole || job.needs_owner)) {
         // Chunks that must be pinned start small, so that the wire does not wait for a long registration.
         longest = std::min(chunk_size, std::max<std::uint64_t>(first_chunk_size, job.opened));
     }
@@ -213,8 +214,9 @@ std::uint32_t Transfers::chunk_length(const Job& job, bool is_staged) const {
         std::min({longest, job.transfer.length - job.opened, keyed == 0 ? UINT64_MAX : keyed}));
 }
 
-Access Transfers::local_access(const Job& job) const {
-    return job.is_get() ? context_.capabilities.read_sink_access : Access::local_read;
+Access Transfers::local_access(const Transfer& transfer) const {
+    return transfer.direction == Transfer::Direction::get ? context_.capabilities.read_sink_access
+                                                          : Access::local_read;
 }
 
 /// The job opens no more chunks, and ends when those it has are done.
@@ -239,7 +241,11 @@ void Transfers::fail_all() {
     for (const Job& job : jobs_) {
         finish(services_.finished, job.transfer, Status::peer_failed);
     }
+    for (const DirectTransfer& direct : direct_) {
+        finish(services_.finished, *direct.transfer, Status::peer_failed);
+    }
     jobs_.clear();
+    direct_.clear();
     pinned_chunks_ = 0;
     for (Queue& queue : queues_) {
         queue.active = 0;

@@ -2,7 +2,10 @@
 //
 // A transfer moves as a window of chunks. The local side of each is registered already, or pinned for it, or
 // copied through a staging buffer. The owner pins its side on request, unless the handle's key reaches it, or
-// copies it through records.
+// copies it through records. A short transfer between two registered buffers needs none of that, and goes
+// straight to the device.
+//
+// transfers.cpp has the jobs, transfer_chunks.cpp their chunks, and transfer_direct.cpp the short way.
 #pragma once
 
 #include "protocol/rma/offers.hpp"
@@ -10,6 +13,21 @@
 #include "protocol/rma/striping.hpp"
 
 namespace ibring {
+
+class Transfers;
+
+/// A transfer that is one request. It is recycled, since two allocations would be a tenth of its time.
+struct DirectTransfer final : RdmaRequest {
+    void on_end(bool landed) override;
+
+    Transfers* owner = nullptr;
+    Transfer* transfer = nullptr;
+    std::list<DirectTransfer>::iterator place;
+    Rail rail = 0;
+    Pin local;
+    Session::Claim claim;
+    Handle handle{};
+};
 
 /// What the transfers and atomics of all peers work with.
 struct RmaServices {
@@ -19,6 +37,7 @@ struct RmaServices {
     Offers& offers;
     OperationQueue& finished;
     std::uint64_t last_request = 0;
+    std::list<DirectTransfer> spare_transfers;
 };
 
 class Transfers {
@@ -28,7 +47,7 @@ public:
     Transfers(const Transfers&) = delete;
     Transfers& operator=(const Transfers&) = delete;
 
-    [[nodiscard]] std::size_t size() const { return jobs_.size(); }
+    [[nodiscard]] std::size_t size() const { return jobs_.size() + direct_.size(); }
 
     [[nodiscard]] std::uint64_t latest_push() const { return pushes_.latest(); }
 
@@ -44,6 +63,7 @@ public:
     void fail_all();
 
 private:
+    friend DirectTransfer;
     struct Job;
 
     /// Its own list hook has it in `to_launch_`, `to_copy_` or `awaiting_owner_`, unless it is on the wire.
@@ -79,14 +99,14 @@ private:
         std::list<Job>::iterator place;
         Handle handle;
         bool needs_owner = false;
-        bool is_prepared = false;
-        Pinning::Choice local;
+        std::optional<Pinning::Choice> local;
         std::uint64_t opened = 0; ///< Bytes given to chunks.
         std::uint64_t first_chunk_read = 0;
         RailShares launched{};
         Status status = Status::ok;
         Session::Claim claim;
         Session::Claim link_claim;
+        Session::Claim repeated; ///< It was a direct transfer, whose link was lost.
         std::list<Chunk> chunks;
     };
 
@@ -97,18 +117,26 @@ private:
         std::size_t active = 0;
     };
 
+    bool try_direct(Transfer& transfer, std::optional<Pinning::Choice>& local);
+    void on_end(DirectTransfer& direct, bool landed);
+
+    void start_job(Transfer& transfer, const void* handle, std::optional<Pinning::Choice> local,
+                   Session::Claim repeated = {});
     void take_push(Job& job);
     void admit(Queue& queue, std::size_t most);
     [[nodiscard]] bool goes_by_datagram(const Job& job) const;
     void open_chunks(Job& job);
     Chunk& add_chunk(Job& job, std::uint32_t length);
     bool open_chunk(Job& job, const Link& link);
-    void prepare(Job& job, const Link& link);
+    Pinning::Choice choose_local(const Transfer& transfer, const Link& link);
     [[nodiscard]] std::uint32_t chunk_length(const Job& job, bool is_staged) const;
-    [[nodiscard]] Access local_access(const Job& job) const;
+    [[nodiscard]] Access local_access(const Transfer& transfer) const;
     static wire::Range range_of(const Chunk& chunk);
 
     void launch(Chunk& chunk);
+    void post(Link& link, const Transfer& transfer, Buffer local, RemoteTarget target, std::uint64_t offset,
+              RdmaRequest& request);
+    void count_bytes(Rail rail, std::uint64_t bytes);
     bool stage(Chunk& chunk, Link& link);
     void on_end(Chunk& chunk, bool landed);
     void start_copy(Chunk& chunk);
@@ -131,6 +159,7 @@ private:
     PushInbox pushes_;
     std::size_t pinned_chunks_ = 0;
     std::list<Job> jobs_;
+    std::list<DirectTransfer> direct_;
 };
 
 } // namespace ibring

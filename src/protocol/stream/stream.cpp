@@ -24,38 +24,17 @@ std::size_t Stream::longest_payload(const Channel& channel, Lane lane) {
 }
 
 Blocked Stream::send(Channel& channel, Outgoing record) {
-    const Lane lane = wire::lane_of(record.kind);
-    Outbound& out = out_[index(lane)];
-    assert(wire::is_numbered(record.kind) && !out.is_replaying());
-    const bool ends_message = record.kind == wire::Kind::message || record.kind == wire::Kind::message_end;
-    record.sequence = out.next();
+    return wire::lane_of(record.kind) == Lane::messages && channel.longest_ring_payload() != 0
+               ? send_by_ring(channel, record)
+               : send_to_queue(channel, record);
+}
 
-    if (lane == Lane::messages && channel.longest_ring_payload() != 0) {
-        const Blocked blocked =
-            channel.append_to_ring(record, static_cast<std::uint32_t>(released_.sequence));
-        if (!blocked) {
-            out.take_number();
-            told_ = released_;
-            counters_.ring_sends += ends_message ? 1 : 0;
-        }
-        return blocked;
-    }
-
-    const std::size_t window = peer_window_ + (record.urgency == Urgency::data ? 0 : wire::control_credits);
-    if (out.next() - out.released() >= window) {
-        return {Resource::credits};
-    }
-    const Acks current = acks();
-    SentCopy copy;
-    if (const Blocked blocked = channel.send(record, current, copy)) {
-        return blocked;
-    }
-    note_told(current);
+void Stream::note_sent(const Outgoing& record, SentCopy copy) {
+    Outbound& out = out_[index(wire::lane_of(record.kind))];
     StoredRecord stored(record.kind, record.tag, record.payload, std::move(copy));
     stored.sequence = out.take_number();
     out.retain(std::move(stored));
-    counters_.queue_sends += ends_message ? 1 : 0;
-    return {};
+    counters_.queue_sends += wire::ends_message(record.kind) ? 1 : 0;
 }
 
 void Stream::rewind() {

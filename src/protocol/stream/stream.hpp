@@ -8,6 +8,7 @@
 #include "protocol/stream/lanes.hpp"
 
 #include <cassert>
+#include <concepts>
 
 namespace ibring {
 
@@ -39,6 +40,36 @@ public:
     /// Numbers the record and sends it, or does nothing. No replay may be due in its lane.
     /// `Channel::flush_ring` must follow.
     Blocked send(Channel& channel, Outgoing record);
+    /// The two halves of `send`, for a caller that knows its channel's type and counts instructions.
+    Blocked send_by_ring(std::derived_from<Channel> auto& channel, Outgoing record) {
+        assert(wire::lane_of(record.kind) == wire::Lane::messages && !out_[0].is_replaying());
+        record.sequence = out_[0].next();
+        const Blocked blocked =
+            channel.append_to_ring(record, static_cast<std::uint32_t>(released_.sequence));
+        if (!blocked) {
+            out_[0].take_number();
+            told_ = released_;
+            counters_.ring_sends += wire::ends_message(record.kind) ? 1 : 0;
+        }
+        return blocked;
+    }
+    Blocked send_to_queue(std::derived_from<Channel> auto& channel, Outgoing record) {
+        const Outbound& lane = out(wire::lane_of(record.kind));
+        assert(wire::is_numbered(record.kind) && !lane.is_replaying());
+        const std::size_t spare = record.urgency == Urgency::data ? 0 : wire::control_credits;
+        if (lane.next() - lane.released() >= peer_window_ + spare) {
+            return {Resource::credits};
+        }
+        record.sequence = lane.next();
+        const Acks current = acks();
+        SentCopy copy;
+        const Blocked blocked = channel.send(record, current, copy);
+        if (!blocked) {
+            note_told(current);
+            note_sent(record, std::move(copy));
+        }
+        return blocked;
+    }
     /// Numbers a whole message that the caller then puts in a ring itself.
     [[gnu::always_inline]] wire::Header stamp_for_ring(std::uint8_t tag, std::size_t size,
                                                        std::uint64_t& sequence) {
@@ -106,6 +137,8 @@ private:
     };
 
     static constexpr std::size_t index(wire::Lane lane) { return static_cast<std::size_t>(lane); }
+
+    [[gnu::noinline]] void note_sent(const Outgoing& record, SentCopy copy);
 
     Mark released_;
     Mark told_;

@@ -43,6 +43,9 @@ ibring_mpi_test(many_senders CORE BEDS ${one_host} RANKS 4
 ibring_mpi_test(paths BEDS ${one_host}
   RUN ring_ping_pong fresh_buffer reused_buffer)
 
+ibring_mpi_test(medium_batches CORE BEDS model RUN medium_batches)
+ibring_mpi_test(medium_batches_stay_eager BEDS model RUN medium_batches=0 SET eager_limit=65600)
+
 ibring_mpi_test(write_rendezvous BEDS ${one_host}
   RUN large_sizes datatypes remapped read_only two_way_flood=100
   SET rendezvous=write

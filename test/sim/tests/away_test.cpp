@@ -170,19 +170,21 @@ TEST(Away, AThreadWithNothingToDoStaysAsleep) {
 
 TEST(Leaving, AGoodbyeThatPassesLateCompletionsLosesNoMessage) {
     constexpr PeerId ranks = 60;
-    Device device = infiniband;
-    device.shared_receives = false;
-    device.purges_completions = true;
-    ProcessSpec spec;
-    spec.settings.link_threshold = 0;
-    Job job(ranks, spec, {.device = device, .mischief = {.jitter = 2us, .hiccup = 500us}});
-    for (PeerId sender = 1; sender < ranks; ++sender) {
-        job.stream(0, sender, 1);
-        for (int message = 0; message < 8; ++message) {
-            job.send(sender, 0);
+    for (Device device : {infiniband, iwarp}) { // On iWARP, the end of the link passes them too.
+        SCOPED_TRACE(device.name);
+        device.shared_receives = false;
+        device.purges_completions = true;
+        ProcessSpec spec;
+        spec.settings.link_threshold = 0;
+        Job job(ranks, spec, {.device = device, .mischief = {.jitter = 2us, .hiccup = 500us}});
+        for (PeerId sender = 1; sender < ranks; ++sender) {
+            job.stream(0, sender, 1);
+            for (int message = 0; message < 8; ++message) {
+                job.send(sender, 0);
+            }
+            job[sender].leave(false);
+            job.deliver_all();
         }
-        job[sender].leave(false);
-        job.deliver_all();
     }
 }
 

@@ -18,6 +18,20 @@ TEST(Datagrams, AFirstMessageLeavesInsideTheSendAndOpensNoLink) {
     EXPECT_EQ(job[0].counters.connections, 0);
 }
 
+TEST(Datagrams, OneThatIsDeliveredEarlyIsStillAcknowledgedThoughTheProgramLeaves) {
+    Job job(2);
+    const auto check = job[1].on_message;
+    job[1].on_message = [&](Peer& from, std::uint8_t tag, Bytes payload) {
+        check(from, tag, payload);
+        job[1].pause(1h);
+    };
+    job.send(0, 1);
+    job.deliver_all();
+    job.cluster.run_for(100ms);
+    EXPECT_EQ(job[1].counters.queue_receives, 1);
+    EXPECT_FALSE(job[0].session(1)->depends_on_peer());
+}
+
 TEST(Datagrams, ArriveOnceAndInOrderThoughLostRepeatedAndLate) {
     ProcessSpec spec;
     spec.settings.link_threshold = 1 << 20;

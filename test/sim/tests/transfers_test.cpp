@@ -272,15 +272,19 @@ TEST(Failover, OneRailWaitsOutAnOutage) {
 
 // Until then the first copy could still land, on top of whatever is put there next.
 TEST(Failover, APutIsRepeatedOnlyOnceTheTargetHasClosedTheOldLink) {
-    Job job(2, spec_with(), {roce});
-    job.warm_up(0, 1);
-    job[1].stop(5s);
-    Move move(job, put, small_page);
-    job[0].node.links.begin()->second->fail(WorkStatus::unreachable, "test");
-    job.cluster.run_for(4s);
-    EXPECT_EQ(job[0].counters.connections, 2);
-    EXPECT_FALSE(move.transfer->outcome);
-    EXPECT_TRUE(move.succeeds(2s));
+    for (const std::size_t length : {std::size_t{8}, small_page}) { // Direct, and as a job.
+        Job job(2, spec_with(), {roce});
+        job.warm_up(0, 1);
+        job[1].stop(5s);
+        Move move(job, put, length);
+        job[0].node.links.begin()->second->fail(WorkStatus::unreachable, "test");
+        job.cluster.run_for(4s);
+        EXPECT_EQ(job[0].counters.connections, 2);
+        EXPECT_FALSE(move.transfer->outcome) << length;
+        EXPECT_TRUE(move.succeeds(2s));
+        EXPECT_EQ(job[0].counters.puts, 1);
+        EXPECT_EQ(job[0].counters.replayed_chunks, 1);
+    }
 }
 
 TEST(Failover, TheOldLinkIsClosedEvenIfTheTargetNeverHeardThatItOpened) {

@@ -43,7 +43,7 @@ DatagramQueue::DatagramQueue(const LocalPort& port, Rail rail, const Address& ow
     port.start_ud(queue_.queue_pair.get(), queue_key_);
 }
 
-bool DatagramQueue::send(PeerId peer, Bytes address, Route route, Buffer buffer, Work work) {
+[[gnu::flatten]] bool DatagramQueue::send(PeerId peer, Bytes address, Route route, Buffer buffer, Work work) {
     if (state_ != State::running) [[unlikely]] {
         return false;
     }

@@ -3,19 +3,20 @@
 namespace ibring::verbs {
 
 const Destination* Destinations::find(PeerId peer, Bytes address, Route route, std::uint32_t length) {
-    const auto found = by_key_.find({peer, route.remote});
-    if (found == by_key_.end()) [[unlikely]] {
-        return add(peer, address, route, length);
+    const Key key{peer, route.remote};
+    if (by_age_.empty() || by_age_.front().first != key) {
+        const auto found = by_key_.find(key);
+        if (found == by_key_.end()) [[unlikely]] {
+            return add(peer, address, route, length);
+        }
+        by_age_.splice(by_age_.begin(), by_age_, found->second);
     }
-    const Destination& destination = found->second->second;
-    if (length > destination.longest) {
-        return nullptr;
-    }
-    by_age_.splice(by_age_.begin(), by_age_, found->second);
-    return &destination;
+    const Destination& destination = by_age_.front().second;
+    return length <= destination.longest ? &destination : nullptr;
 }
 
-const Destination* Destinations::add(PeerId peer, Bytes address, Route route, std::uint32_t length) {
+[[gnu::noinline]] const Destination* Destinations::add(PeerId peer, Bytes address, Route route,
+                                                       std::uint32_t length) {
     const std::optional<Address> theirs = decode_address(address);
     if (!theirs || length > theirs->datagram_size()) {
         return nullptr;

@@ -28,6 +28,7 @@ struct Link {
           extended(is_extended ? ibv_qp_to_qp_ex(queue_pair.get()) : nullptr), id(link),
           traits{.send_depth = made.send_depth}, charge(std::move(made.charge)) {
         request.sg_list = &piece;
+        line_request.sg_list = &line_piece;
     }
     Link(const Link&) = delete;
     Link& operator=(const Link&) = delete;
@@ -52,6 +53,15 @@ struct Link {
         return ibv_wr_complete(queue);
     }
 
+    /// An unsignalled, inline write of one cache line, for which most of the request is ready.
+    [[gnu::always_inline]] int write_line(std::byte* line, std::uint64_t address, std::uint32_t key,
+                                          WorkId work) {
+        line_piece.addr = reinterpret_cast<std::uintptr_t>(line);
+        line_request.wr_id = work;
+        line_request.wr.rdma = {address, key};
+        return ibv_post_send(queue_pair.get(), &line_request, &refused);
+    }
+
     /// Posts `request`, whose remote fields the caller has set. Returns 0 or an errno value.
     [[gnu::always_inline]] int post(ibv_wr_opcode opcode, Buffer buffer, Work work, bool may_inline) {
         unsigned flags = work.signalled ? unsigned{IBV_SEND_SIGNALED} : 0;
@@ -63,15 +73,10 @@ struct Link {
         } else {
             pieces = 0; // To some devices a piece of length 0 means 2 GiB.
         }
-        return post_as_it_is(opcode, buffer, work.id, flags, pieces);
-    }
-
-    [[gnu::always_inline]] int post_as_it_is(ibv_wr_opcode opcode, Buffer buffer, WorkId work, unsigned flags,
-                                             int pieces = 1) {
         piece.addr = reinterpret_cast<std::uintptr_t>(buffer.data);
         piece.length = buffer.length;
         request.num_sge = pieces;
-        request.wr_id = work;
+        request.wr_id = work.id;
         request.opcode = opcode;
         request.send_flags = flags;
         return ibv_post_send(queue_pair.get(), &request, &refused);
@@ -97,6 +102,8 @@ struct Link {
     ibv_qp_ex* extended; ///< Null where the provider has no such interface.
     std::uint32_t max_inline = 0;
     Route route;
+    ibv_sge line_piece{.length = 64};
+    ibv_send_wr line_request{.num_sge = 1, .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_INLINE};
     ibv_sge piece{};
     ibv_send_wr request{};
     ibv_send_wr* refused = nullptr;

@@ -87,6 +87,9 @@ void VerbsRegistrar::deregister(Registration& registration) noexcept {
 }
 
 std::size_t VerbsRegistrar::charges_per_page(RailSet rails) const {
+    if (rails == all_rails) { // Asked at every look-up in the cache.
+        return hardware_.adapters.size();
+    }
     return static_cast<std::size_t>(std::ranges::count_if(
         hardware_.adapters, [&](const Adapter& adapter) { return rails_on(adapter, rails) != 0; }));
 }
