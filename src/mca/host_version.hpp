@@ -35,6 +35,7 @@ inline std::optional<std::string> host_mismatch() {
     // A builder may have replaced the version with other text (--with-ident-string). Then the sizes decide.
     int major = 0;
     int minor = 0;
+    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the count of fields is checked
     if (std::sscanf(opal_version_string, "%d.%d.", &major, &minor) == 2 &&
         (major != OPAL_MAJOR_VERSION || minor != OPAL_MINOR_VERSION)) {
         return mismatch("", "");
