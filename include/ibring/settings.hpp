@@ -76,7 +76,7 @@ struct Settings {
     std::size_t send_buffers_max = 64;
 
     // Small and medium messages
-    std::size_t eager_limit = 64 * kib + 64; ///< Open MPI's header included.
+    std::size_t eager_limit = 28 * kib; ///< Open MPI's header included.
     std::size_t ring_size = 64 * kib;
     std::size_t max_rings = 32;
     std::size_t ring_threshold = 16;   ///< Messages that earn a ring.

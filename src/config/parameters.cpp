@@ -80,7 +80,7 @@ std::vector<Parameter> make_table() {
          "Pinned send buffers that each list may grow to"},
 
         {"eager_limit", 4, bytes(&S::eager_limit, {256, mib}),
-         "Longest message sent without waiting for its receiver, Open MPI's header included. Unless it is set, it is 28k for messages that are sent in a batch. Every rank must have the same"},
+         "Longest message sent without waiting for its receiver, Open MPI's header included. Every rank must have the same"},
         {"ring_size", 4, bytes(&S::ring_size, {kib, 4 * mib, 64}),
          "Size of a busy peer's ring"},
         {"max_rings", 4, count(&S::max_rings, {0, 1024}, "rings"),

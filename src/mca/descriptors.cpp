@@ -39,7 +39,7 @@ mca_btl_base_descriptor_t* allocate(Btl* btl, Endpoint* /*endpoint*/, std::uint8
                                     std::size_t size, std::uint32_t flags) noexcept {
     Module& module = Module::of(btl);
     return module.guarded(
-        [&] { return &make_descriptor(module, std::min(size, module.job.settings.eager_limit), {}, flags); });
+        [&] { return &make_descriptor(module, std::min(size, btl->btl_eager_limit), {}, flags); });
 }
 
 int release(Btl* btl, mca_btl_base_descriptor_t* descriptor) noexcept {
@@ -68,7 +68,7 @@ Descriptor& pack(Module& module, opal_convertor_t* convertor, std::size_t reserv
                                                 std::size_t* size, std::uint32_t flags) noexcept {
     Module& module = Module::of(btl);
     return module.guarded([&] {
-        *size = std::min(*size, module.job.settings.eager_limit - reserve);
+        *size = std::min(*size, btl->btl_eager_limit - reserve);
         if (*size == 0) {
             return &make_descriptor(module, reserve, {}, flags);
         }

@@ -54,11 +54,7 @@ struct Deliver {
     }
     return module.guarded([&] {
         const Gate::Entered entered(module.gate, std::adopt_lock);
-        const std::size_t count = module.engine().progress(Deliver<Gate::Entry::unlocked>{module});
-        if (count == 0) {
-            module.eager_limit.note_waiting();
-        }
-        return static_cast<int>(count);
+        return static_cast<int>(module.engine().progress(Deliver<Gate::Entry::unlocked>{module}));
     });
 }
 
@@ -84,12 +80,11 @@ struct Deliver {
     };
     // ob1 offers up to 256 bytes and its header, whatever the eager limit.
     const std::size_t size = header_size + payload_size;
-    if (size <= module.job.settings.eager_limit && payload && module.guarded(try_send)) [[likely]] {
+    if (size <= btl->btl_eager_limit && payload && module.guarded(try_send)) [[likely]] {
         return OPAL_SUCCESS;
     }
     if (instead != nullptr) {
-        *instead = size <= module.job.settings.eager_limit ? btl->btl_alloc(btl, endpoint, order, size, flags)
-                                                           : nullptr;
+        *instead = size <= btl->btl_eager_limit ? btl->btl_alloc(btl, endpoint, order, size, flags) : nullptr;
     }
     return OPAL_ERR_OUT_OF_RESOURCE;
 }
@@ -123,7 +118,6 @@ struct Deliver {
     address(descriptor, endpoint, tag);
     return module.guarded([&] {
         const auto lock = module.lock();
-        module.eager_limit.note_message(descriptor.parts[1].size());
         if (!module.engine().send(peer_of(endpoint), descriptor)) {
             return 0;
         }

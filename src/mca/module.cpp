@@ -27,6 +27,11 @@ constexpr std::size_t longest_ob1_header = 88;
 constexpr std::chrono::seconds time_to_refuse(10);
 
 void set_limits(Btl& btl, const Settings& settings) {
+    btl.btl_eager_limit = settings.eager_limit;
+    // Scattered data is packed and unpacked a fragment at a time, and shorter ones overlap better.
+    btl.btl_max_send_size = std::min(settings.eager_limit, 28 * kib);
+    btl.btl_rndv_eager_limit = btl.btl_max_send_size;
+
     // When the sender's buffer is not registered, ob1 copies a message up to this size and puts a longer one.
     btl.btl_min_rdma_pipeline_size =
         settings.rendezvous == RendezvousMode::write ? settings.burst_limit : unlimited;
@@ -129,15 +134,18 @@ Module::Module(const Job& this_job, std::unique_ptr<AnyFabric> fabric, std::stri
 
 void Module::leave() {
     thread_.reset();
-    status_.reset();
     const auto locked = lock();
     error_callback = nullptr; // The PML is gone.
     engine_.begin_leaving(job_is_finalizing());
     while (!engine_.has_left()) {
         if (engine_.progress() == 0) {
+            if (status_) {
+                status_->answer_alone();
+            }
             std::this_thread::yield();
         }
     }
+    status_.reset();
 }
 
 void Module::set_handle_size(std::size_t size) {

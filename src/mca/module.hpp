@@ -2,7 +2,6 @@
 #pragma once
 
 #include "engine/progress_thread.hpp"
-#include "mca/eager_limit.hpp"
 #include "mca/job.hpp"
 #include "mca/peer_failures.hpp"
 #include "mca/pool.hpp"
@@ -66,7 +65,6 @@ public:
 
     const Job& job;
     Gate gate;
-    EagerLimit eager_limit{*this, job};
     Pool<Descriptor> descriptors;
     Pool<TransferRequest> transfers;
     Pool<AtomicRequest> atomics;

@@ -24,9 +24,6 @@ OpalHandle* register_memory(Btl* btl, Endpoint* endpoint, void* base, std::size_
     const auto offer = [&](RegionUse use) {
         return module.guarded([&] {
             const auto lock = module.lock();
-            if (use == RegionUse::source) {
-                module.eager_limit.note_message(length);
-            }
             return handle_of(use == RegionUse::window
                                  ? offer_window(module, base, length)
                                  : module.engine().offer(base, length, use, &peer_of(endpoint)));

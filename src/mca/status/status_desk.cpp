@@ -83,6 +83,13 @@ std::optional<Time> StatusDesk::stand_in_looks(Time now) {
     return std::nullopt;
 }
 
+void StatusDesk::answer_alone() {
+    listener_.accept();
+    if (listener_.is_asked()) {
+        listener_.answer(encode(report(fabric_.now())));
+    }
+}
+
 void StatusDesk::note_traffic(Time now) {
     const Counters& count = job_.counters;
     const std::uint64_t traffic = count.ring_sends + count.queue_sends + count.ring_receives +

@@ -18,6 +18,8 @@ public:
     void on_readable() override { listener_.accept(); }
     void program_looks(Time now) override;
     std::optional<Time> stand_in_looks(Time now) override;
+    /// For teardown, when there is no progress thread, and Open MPI has no requests left.
+    void answer_alone();
 
 private:
     void note_traffic(Time now);

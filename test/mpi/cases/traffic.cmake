@@ -4,7 +4,7 @@ set(tiny ring_size=1k ring_threshold=2 receive_window=2 receive_buffers_max=4 se
   send_depth=16 cq_size=128)
 set(through_rings "each ring_sends > 0" "each queue_sends > 0")
 
-ibring_mpi_test(messages CORE BEDS model ucx rxe siw
+ibring_mpi_test(messages CORE BEDS model ucx siw SOAK rxe
   RUN ${sizes} datatypes remapped read_only passing_a_read one_way_stream two_way_flood
     burst_then_finalize
   EXPECT ${through_rings} "each gets > 0" "each pipeline_chunks > 0" "sum credit_updates > 0"
@@ -42,9 +42,6 @@ ibring_mpi_test(many_senders CORE BEDS ${one_host} RANKS 4
 
 ibring_mpi_test(paths BEDS ${one_host}
   RUN ring_ping_pong fresh_buffer reused_buffer)
-
-ibring_mpi_test(medium_batches CORE BEDS model RUN medium_batches)
-ibring_mpi_test(medium_batches_stay_eager BEDS model RUN medium_batches=0 SET eager_limit=65600)
 
 ibring_mpi_test(write_rendezvous BEDS ${one_host}
   RUN large_sizes datatypes remapped read_only two_way_flood=100

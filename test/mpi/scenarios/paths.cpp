@@ -3,9 +3,6 @@
 #include "support/harness.hpp"
 #include "support/stream.hpp"
 
-#include <array>
-#include <vector>
-
 using namespace mpitest;
 
 namespace {
@@ -43,38 +40,6 @@ SCENARIO(ring_ping_pong) {
     CHECK_THAT(cost.work_requests, <=, messages + cost.credit_updates); // A ring in shared memory needs none.
     CHECK_THAT(cost.completions, <=, messages / 16);
     CHECK_THAT(cost.registrations, ==, 0);
-}
-
-// The argument is how many messages of each batch after the first are to be read.
-SCENARIO(medium_batches) {
-    constexpr std::size_t count = 4;
-    constexpr std::size_t size = 40 * kib;
-    const Buffer buffer(count * size);
-    const auto part = [&](std::size_t index) { return buffer.bytes().subspan(index * size, size); };
-    const auto reads_for = [&](std::size_t messages, Seed round) {
-        const auto before = counters();
-        std::vector<MPI_Request> requests(messages);
-        for (std::size_t i = 0; i < messages; ++i) {
-            if (leads()) {
-                fill(part(i), seed_of(round, i));
-                MPI_Isend(part(i).data(), size, MPI_BYTE, partner(), 0, MPI_COMM_WORLD, &requests[i]);
-            } else {
-                receive(part(i), seed_of(round, i), partner());
-            }
-        }
-        const std::uint64_t reads = since(before).gets;
-        if (leads()) {
-            MPI_Waitall(static_cast<int>(messages), requests.data(), MPI_STATUSES_IGNORE);
-            progress_for_ms(5);
-        }
-        MPI_Barrier(MPI_COMM_WORLD);
-        return reads;
-    };
-    warm_up();
-    const std::array reads{reads_for(1, 0),     reads_for(1, 1), reads_for(count, 2),
-                           reads_for(count, 3), reads_for(1, 4), reads_for(1, 5)};
-    CHECK_THAT(reads[0] + reads[1] + reads[5], ==, 0);
-    CHECK_THAT(reads[3], ==, leads() ? 0 : argument_or(count));
 }
 
 SCENARIO(fresh_buffer) {
