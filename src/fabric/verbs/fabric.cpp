@@ -79,7 +79,8 @@ void VerbsFabric::start_datagrams() {
     traits = plan_datagrams(hardware_, address_.datagram_size());
     for (Rail rail = 0; rail < hardware_.rails.size(); ++rail) {
         auto& queue = inboxes_[rail].datagrams;
-        queue = std::make_unique<DatagramQueue>(hardware_.rails[rail], rail, address_, traits);
+        queue = std::make_unique<DatagramQueue>(hardware_.rails[rail], rail, address_, traits,
+                                                hardware_.address_handles);
         traits.max_inline = std::min(traits.max_inline, queue->max_inline());
         address_.ports[rail].datagram_queue_pair = queue->number();
     }

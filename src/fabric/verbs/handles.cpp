@@ -37,11 +37,12 @@ Error resource_error(const std::string& device, const std::string& what, int err
         "look for the driver's reason in dmesg, and compare ibring-info's limits with the queue parameters"};
 }
 
-// Drivers say ENOMEM both for the locked-memory limit and for their own limit on queue pairs.
+// Drivers say ENOMEM both for the locked-memory limit and for their own limit on queue pairs. irdma says
+// EOVERFLOW for the latter.
 Shortage queue_pair_refusal(ibv_pd* domain, const std::string& device, int error, std::size_t bytes,
                             std::uint32_t device_limit) {
     const std::string what = "make a queue pair";
-    if (error != ENOMEM && error != ENOSPC && error != EAGAIN) {
+    if (error != ENOMEM && error != ENOSPC && error != EAGAIN && error != EOVERFLOW) {
         return {Shortage::Kind::other, resource_error(device, what, error)};
     }
     if (error == ENOMEM && locked_memory_limit() && !can_pin(domain, bytes)) {

@@ -21,6 +21,3 @@ add_test(NAME rxe.verbs_fabric
   COMMAND ${PROJECT_SOURCE_DIR}/scripts/guest exec ${PROJECT_BINARY_DIR}/test/guest --timeout 200 --
           ${program} --gtest_filter=-Model*:*/model*)
 set_tests_properties(rxe.verbs_fabric PROPERTIES LABELS rxe FIXTURES_REQUIRED guest RUN_SERIAL ON)
-
-# These files share names, so they cannot be linted as one.
-set_target_properties(verbs-test verbs-device-test PROPERTIES UNITY_BUILD OFF)

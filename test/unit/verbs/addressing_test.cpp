@@ -11,7 +11,6 @@ namespace ibring::verbs {
 namespace {
 
 using Names = std::vector<std::string>;
-using Kind = Problem::Kind;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
@@ -66,7 +65,22 @@ TEST(Selection, PrefersRoceV2AndIpv4WhateverTheIndex) {
     EXPECT_EQ(found.port({}).preferred_gids.front().index, 5);
     EXPECT_THAT(found.port({}).gid_reason, HasSubstr("RoCE v2 with an IPv4"));
     EXPECT_EQ(discovered(found.devices, {.gid_index = 2}).port({}).preferred_gids.at(0).index, 2);
-    EXPECT_EQ(discovered(found.devices, {.gid_index = 9}).problem->kind, Kind::no_address);
+    EXPECT_EQ(discovered(found.devices, {.gid_index = 9}).problem->kind, Problem::Kind::no_address);
+}
+
+TEST(Pairing, AnAddressThatTwoHostsBothHaveIsNotAskedWhetherThePeerLives) {
+    const auto rank_on = [](std::uint32_t host, const char* ip) {
+        Address address =
+            describe(discovered({infiniband("a", 7, "fe80::1/64")}), host, parse_subnet(ip)->address);
+        address.liveness_port = 9;
+        return address;
+    };
+    const auto port_asked = [&](const Address& peer) {
+        return find_paths(rank_on(1, "192.0.2.1/24"), peer, {}).at(0).liveness_port;
+    };
+    EXPECT_EQ(port_asked(rank_on(1, "192.0.2.1/24")), 9);
+    EXPECT_EQ(port_asked(rank_on(2, "192.0.2.2/24")), 9);
+    EXPECT_EQ(port_asked(rank_on(2, "192.0.2.1/24")), 0);
 }
 
 TEST(Selection, FindsThePartitionAndPrefersFullMembership) {
@@ -75,18 +89,19 @@ TEST(Selection, FindsThePartitionAndPrefersFullMembership) {
     EXPECT_EQ(discovered({infiniband("a", 7, "fe80::1/64", {0x7fff, 0x0002})}).port({}).pkey_index, 0);
     EXPECT_EQ(discovered(devices, {.pkey = 0x7fff}).port({}).pkey_index, 4);
     EXPECT_EQ(discovered(devices, {.pkey = 5}).port({}).pkey_index, 3);
-    EXPECT_EQ(discovered(devices, {.pkey = 0x8006}).problem->kind, Kind::no_partition);
+    EXPECT_EQ(discovered(devices, {.pkey = 0x8006}).problem->kind, Problem::Kind::no_partition);
 }
 
 TEST(Selection, ExplainsWhyThereIsNoRail) {
     Device device = infiniband("a", 7);
-    EXPECT_EQ(discovered({}).problem->kind, Kind::no_device);
-    EXPECT_EQ(discovered({device}, {.if_exclude = "a"}).problem->kind, Kind::not_selected);
-    EXPECT_EQ(discovered({device}, {.connector = ConnectorChoice::rdmacm}).problem->kind, Kind::no_address);
+    EXPECT_EQ(discovered({}).problem->kind, Problem::Kind::no_device);
+    EXPECT_EQ(discovered({device}, {.if_exclude = "a"}).problem->kind, Problem::Kind::not_selected);
+    EXPECT_EQ(discovered({device}, {.connector = ConnectorChoice::rdmacm}).problem->kind,
+              Problem::Kind::no_address);
     device.ports[0].state = "init";
-    EXPECT_EQ(discovered({device}).problem->kind, Kind::no_subnet_manager);
+    EXPECT_EQ(discovered({device}).problem->kind, Problem::Kind::no_subnet_manager);
     device.ports[0].state = "down";
-    EXPECT_EQ(discovered({device}).problem->kind, Kind::link_down);
+    EXPECT_EQ(discovered({device}).problem->kind, Problem::Kind::link_down);
 }
 
 TEST(Selection, TakesDevicesPortsInterfacesAndSubnets) {

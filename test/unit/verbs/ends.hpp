@@ -103,20 +103,24 @@ public:
     }
 
     /// Passes over events of other kinds, but for a failure to connect.
+    std::optional<Event> event_by_now(Event::Kind kind) {
+        if (kind == Event::Kind::connected) {
+            let_proofs_complete();
+        }
+        while (fabric.has_events()) {
+            auto found = fabric.next_event();
+            if (found && found->kind == kind) {
+                return found;
+            }
+            if (found && found->kind == Event::Kind::connect_failed) {
+                throw std::runtime_error(found->cause);
+            }
+        }
+        return std::nullopt;
+    }
     Event event(Event::Kind kind) {
         std::optional<Event> found;
-        await("an event", [&] {
-            if (kind == Event::Kind::connected) {
-                let_proofs_complete();
-            }
-            while (fabric.has_events() && (!found || found->kind != kind)) {
-                found = fabric.next_event();
-                if (found && found->kind == Event::Kind::connect_failed && kind != found->kind) {
-                    throw std::runtime_error(found->cause);
-                }
-            }
-            return found && found->kind == kind;
-        });
+        await("an event", [&] { return (found = event_by_now(kind)).has_value(); });
         return *found;
     }
 
@@ -194,9 +198,17 @@ private:
 /// Two ranks' `connected` events. They may be one rank.
 struct Linked {
     /// Waits for the link, and sends the greeting with which the protocol starts.
-    Linked(Rank& first, Rank& second)
-        : a(first), b(second), at_a(a.event(Event::Kind::connected)),
-          at_b(&a == &b ? at_a : b.event(Event::Kind::connected)) {
+    Linked(Rank& first, Rank& second) : a(first), b(second) {
+        // Either may be the initiator, which must be polled for the other's end to open.
+        std::optional<Event> opened_a;
+        std::optional<Event> opened_b;
+        await("a link", [&] {
+            opened_a = opened_a ? opened_a : a.event_by_now(Event::Kind::connected);
+            opened_b = opened_b ? opened_b : &a == &b ? opened_a : b.event_by_now(Event::Kind::connected);
+            return opened_a && opened_b;
+        });
+        at_a = *opened_a;
+        at_b = *opened_b;
         if (!a.fabric.capabilities().shared_receives) {
             const auto [caller, called] = at_a.traits.initiator ? std::pair(&a, &b) : std::pair(&b, &a);
             const Event& link = at_a.traits.initiator ? at_a : at_b;

@@ -318,6 +318,18 @@ TEST(Lookups, ASlowFailurePausesTheRailButNotThoseHeardSince) {
     EXPECT_TRUE(lookups.allows(dead, 11s));
 }
 
+TEST(Lookups, AnAddressThatKeepsFailingIsPausedForLonger) {
+    const Gid dead{1};
+    Lookups lookups(10s);
+    Time now = 1s;
+    for (const Time pause : {4s, 8s, 10s, 10s}) {
+        lookups.note_failure(dead, now - 1s, now);
+        now += pause;
+        EXPECT_FALSE(lookups.allows(dead, now - 1ms));
+        EXPECT_TRUE(lookups.allows(dead, now));
+    }
+}
+
 TEST(Handshakes, AnotherVersionIsRefusedWithBothNumbers) {
     World world(wire_version + 6);
     world.low.connect(2);

@@ -210,15 +210,43 @@ TEST_F(Model, DatagramsReachMorePeersThanThereAreAddressHandles) {
     Rank a(1, left);
     Rank b(2, right);
     const auto address = b.fabric.address();
-    for (std::size_t i = 0; i < 2 * Destinations::capacity + 200; ++i) {
+    for (std::size_t i = 0; i < 2 * Destinations::most_capacity + 200; ++i) {
         b.post_datagram_receive(8000, 6);
         std::memcpy(a.memory.data(), &i, sizeof i);
-        const PeerId alias = 2 + i % (Destinations::capacity + 100);
+        const PeerId alias = 2 + i % (Destinations::most_capacity + 100);
         ASSERT_TRUE(a.fabric.send_datagram(alias, address, {}, a.buffer(0, sizeof i), {5, true}));
         a.completion(5);
         b.completion(6);
         ASSERT_EQ(std::memcmp(&b.memory[8000 + datagram_prefix], &i, sizeof i), 0);
     }
+}
+
+TEST_F(Model, AddressHandlesKeepToTheRanksShareAndAreMadeAnewWhenGidsMove) {
+    Discovery discovery = tuned_discovery(left);
+    discovery.place.ranks_on_host =
+        discovery.device(discovery.rails.at(0)).capabilities.max_address_handles / 200;
+    Hardware hardware(discovery);
+    ASSERT_EQ(hardware.address_handles, 200U);
+    const Address own = describe(discovery, 1);
+    const auto address = encode(own);
+    Destinations destinations(hardware.rails.front(), own, hardware.address_handles);
+
+    const Destination* before = destinations.find(2, address, {}, 8);
+    ASSERT_NE(before, nullptr);
+    EXPECT_EQ(destinations.find(2, address, {}, 8), before);
+    ++hardware.rails.front().address_changes;
+    const Destination* after = destinations.find(2, address, {}, 8);
+    EXPECT_NE(after, before);
+    for (PeerId peer = 3; peer < 500; ++peer) {
+        ASSERT_NE(destinations.find(peer, address, {}, 8), nullptr);
+        ASSERT_EQ(destinations.find(2, address, {}, 8), after);
+    }
+    EXPECT_EQ(destinations.size(), 150U);
+}
+
+TEST_F(Model, IrdmasWordForNoQueuePairLeftIsUnderstood) {
+    EXPECT_EQ(queue_pair_refusal(nullptr, "irdma0", EOVERFLOW, 0, 100).kind(), Shortage::Kind::queue_pairs);
+    EXPECT_EQ(queue_pair_refusal(nullptr, "irdma0", EINVAL, 0, 100).kind(), Shortage::Kind::other);
 }
 
 TEST_F(Model, LinksOutliveADatagramQueueThatCannotBeRevived) {

@@ -46,6 +46,9 @@ void Handover::order(Order order) {
     bool first = false;
     {
         const std::lock_guard lock(mutex_);
+        if (order.kind == Order::Kind::closed) {
+            drained_.erase(order.link); // Its event may have come after the wait for it.
+        }
         first = orders_.empty();
         order.kind == Order::Kind::stop ? orders_.push_front(std::move(order))
                                         : orders_.push_back(std::move(order));

@@ -50,6 +50,12 @@ Gid liveness_host(const Address& own, const Address& peer, GidType type, const G
     return type == GidType::infiniband || is_link_local(remote) ? peer.host_address : remote;
 }
 
+/// Two hosts may both have an address, such as a container bridge's. It then leads to neither, and nobody is
+/// asked.
+std::uint16_t liveness_port(const Address& own, const Address& peer) {
+    return own.host_address == peer.host_address && own.host != peer.host ? 0 : peer.liveness_port;
+}
+
 Route route_between(const Address& own, Rail local, const Address& peer, Rail remote) {
     return {local, remote, std::max(std::min(own.ports[local].megabits, peer.ports[remote].megabits), 1U)};
 }
@@ -84,7 +90,7 @@ std::vector<RankedPath> rank_paths(const Address& own, Rail local, const Address
                                   .proof_address = theirs.proof_address,
                                   .proof_key = theirs.proof_key,
                                   .liveness_host = liveness_host(own, peer, type, b.subnet.address),
-                                  .liveness_port = peer.liveness_port}});
+                                  .liveness_port = liveness_port(own, peer)}});
             }
         }
     }

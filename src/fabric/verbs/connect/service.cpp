@@ -116,9 +116,14 @@ void Service::handle(Adapter& adapter, HeldEvent held) {
     switch (event.event_type) {
     case IBV_EVENT_PORT_ERR:
     case IBV_EVENT_PORT_ACTIVE:
+    case IBV_EVENT_GID_CHANGE:
         for (Rail rail = 0; rail < services_.hardware.rails.size(); ++rail) {
-            const LocalPort& local = services_.hardware.rails[rail];
-            if (&local.adapter == &adapter && local.port.number == event.element.port_num) {
+            LocalPort& local = services_.hardware.rails[rail];
+            if (&local.adapter != &adapter || local.port.number != event.element.port_num) {
+                continue;
+            }
+            ++local.address_changes;
+            if (event.event_type != IBV_EVENT_GID_CHANGE) {
                 set_rail(rail, event.event_type == IBV_EVENT_PORT_ACTIVE && !adapter.dead,
                          "the port went down");
             }
@@ -142,7 +147,6 @@ void Service::handle(Adapter& adapter, HeldEvent held) {
         services_.handover.note_last_receive(link_of(event));
         break;
     default:
-        // A changed GID table needs nothing here: each attempt looks its GID up afresh.
         if (services_.log.shows(Verbosity::connections)) {
             services_.log.write(fmt::format("{}: {}", adapter.name, cause));
         }

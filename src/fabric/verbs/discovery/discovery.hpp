@@ -80,6 +80,7 @@ struct DeviceCapabilities {
     bool atomics = false;
     bool on_demand_paging = false;
     std::uint32_t max_queue_pairs = 0;
+    std::uint32_t max_address_handles = 0;
     std::uint32_t max_queue_depth = 0;
     std::uint32_t max_srq_depth = 0;
     std::uint32_t max_cq_size = 0;

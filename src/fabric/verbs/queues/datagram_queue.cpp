@@ -10,7 +10,7 @@ namespace {
 constexpr WorkId marker_id = ~WorkId{0};
 constexpr std::uint32_t deepest_send_queue = 128;
 constexpr std::uint32_t deepest_receive_queue = 4096;
-static_assert(Destinations::capacity > deepest_send_queue);
+static_assert(Destinations::least_capacity > deepest_send_queue);
 
 } // namespace
 
@@ -33,8 +33,8 @@ DatagramTraits plan_datagrams(const Hardware& hardware, std::uint32_t size) {
 }
 
 DatagramQueue::DatagramQueue(const LocalPort& port, Rail rail, const Address& own,
-                             const DatagramTraits& traits)
-    : port_(port), rail_(rail), queue_key_(own.queue_key), destinations_(port, own) {
+                             const DatagramTraits& traits, std::size_t address_handles)
+    : port_(port), rail_(rail), queue_key_(own.queue_key), destinations_(port, own, address_handles) {
     ibv_qp_init_attr shape{.send_cq = port.completions.get(),
                            .recv_cq = port.completions.get(),
                            .cap = {traits.send_depth + 1, traits.receive_depth + 1, 1, 1, traits.max_inline}};

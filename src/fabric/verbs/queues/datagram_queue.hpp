@@ -11,7 +11,8 @@ DatagramTraits plan_datagrams(const Hardware& hardware, std::uint32_t size);
 class DatagramQueue {
 public:
     /// Throws Error.
-    DatagramQueue(const LocalPort& port, Rail rail, const Address& own, const DatagramTraits& traits);
+    DatagramQueue(const LocalPort& port, Rail rail, const Address& own, const DatagramTraits& traits,
+                  std::size_t address_handles);
 
     [[nodiscard]] std::uint32_t number() const { return queue_.queue_pair->qp_num; }
     [[nodiscard]] std::uint32_t max_inline() const { return max_inline_; }

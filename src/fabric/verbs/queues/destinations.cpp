@@ -1,10 +1,20 @@
 #include "fabric/verbs/queues/destinations.hpp"
 
+#include <algorithm>
+
 namespace ibring::verbs {
 
+// The handshakes need a few too, and other programs may.
+Destinations::Destinations(const LocalPort& port, const Address& own, std::size_t share)
+    : port_(port), own_(own), capacity_(std::clamp(share / 4 * 3, least_capacity, most_capacity)) {}
+
 const Destination* Destinations::find(PeerId peer, Bytes address, Route route, std::uint32_t length) {
+    if (const std::uint32_t changes = port_.address_changes; changes != address_changes_) [[unlikely]] {
+        address_changes_ = changes;
+        by_key_.clear();
+    }
     const Key key{peer, route.remote};
-    if (by_age_.empty() || by_age_.front().first != key) {
+    if (by_key_.empty() || by_age_.front().first != key) {
         const auto found = by_key_.find(key);
         if (found == by_key_.end()) [[unlikely]] {
             return add(peer, address, route, length);
@@ -26,8 +36,11 @@ const Destination* Destinations::find(PeerId peer, Bytes address, Route route, s
     if (!handle) {
         return nullptr;
     }
-    if (by_age_.size() == capacity) {
-        by_key_.erase(by_age_.back().first);
+    if (by_age_.size() == capacity_) {
+        const auto entry = by_key_.find(by_age_.back().first);
+        if (entry != by_key_.end() && entry->second == std::prev(by_age_.end())) {
+            by_key_.erase(entry);
+        }
         by_age_.pop_back();
     }
     const Key key{peer, route.remote};

@@ -18,10 +18,15 @@ struct Destination {
 
 class Destinations {
 public:
-    /// More than a send queue holds, so the handle that is dropped has no request left that names it.
-    static constexpr std::size_t capacity = 512;
+    /// The least is more than a send queue holds, so the handle that is dropped has no request left that
+    /// names it.
+    static constexpr std::size_t least_capacity = 130;
+    static constexpr std::size_t most_capacity = 512;
 
-    Destinations(const LocalPort& port, const Address& own) : port_(port), own_(own) {}
+    /// `share` is how many handles the device has for this rail.
+    Destinations(const LocalPort& port, const Address& own, std::size_t share);
+
+    [[nodiscard]] std::size_t size() const { return by_age_.size(); }
 
     /// Null if the peer cannot be sent so many bytes just now. `address` is read only on a miss.
     const Destination* find(PeerId peer, Bytes address, Route route, std::uint32_t length);
@@ -42,9 +47,14 @@ private:
 
     const LocalPort& port_;
     const Address& own_;
-    Entries by_age_; ///< The latest first.
+    std::size_t capacity_;
+    std::uint32_t address_changes_ = 0; ///< The port's count when the handles in `by_key_` were made.
+    Entries
+        by_age_; ///< The latest first. Outdated ones stay until their turn, since a request may name them.
     std::unordered_map<Key, Entries::iterator, Hash> by_key_;
-    Lookups lookups_;
+    /// These stall the program, and a datagram that cannot leave makes way for a link, so a dead host is left
+    /// alone for longer each time.
+    Lookups lookups_{std::chrono::minutes(2)};
 };
 
 } // namespace ibring::verbs

@@ -67,6 +67,17 @@ std::size_t link_bound(const Discovery& discovery) {
     return std::max(bound, fewest);
 }
 
+std::size_t share_of_address_handles(const Discovery& discovery) {
+    std::size_t share = SIZE_MAX;
+    for (const PortIndex rail : discovery.rails) {
+        // Some drivers have no limit, and report 0.
+        if (const std::size_t limit = discovery.device(rail).capabilities.max_address_handles) {
+            share = std::min(share, limit / discovery.place.ranks_on_host / discovery.rails.size());
+        }
+    }
+    return share;
+}
+
 /// Null where the provider lacks the extended post interface, or cannot offer it in this shape.
 ibv_qp* create_extended(const Adapter& adapter, const ibv_qp_init_attr& shape) {
     constexpr std::uint64_t transfers =
@@ -360,7 +371,8 @@ void LocalPort::connect(ibv_qp* queue_pair, const ibv_ah_attr& address, std::uin
 }
 
 Hardware::Hardware(const Discovery& discovery)
-    : settings(discovery.settings()), memory(settings.pinned_limit), max_links(link_bound(discovery)) {
+    : settings(discovery.settings()), memory(settings.pinned_limit), max_links(link_bound(discovery)),
+      address_handles(share_of_address_handles(discovery)) {
     // iWARP cannot make a send wait for a buffer, so its links never share a queue.
     const bool shared = !settings.disable.srq && std::ranges::all_of(discovery.rails, [&](PortIndex index) {
         return discovery.device(index).capabilities.srq &&

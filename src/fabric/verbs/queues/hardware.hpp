@@ -88,6 +88,8 @@ public:
     std::uint32_t completion_capacity; ///< For the protocol's requests.
     std::uint32_t max_inline;
     bool extended_posts = false;
+    /// Counts the times that the port's GIDs may have moved to other indices.
+    std::atomic<std::uint32_t> address_changes = 0;
     /// Keeps a queue pair's number from being reused before its last completions have been taken.
     mutable std::mutex numbering;
 
@@ -115,6 +117,7 @@ struct Hardware {
     std::deque<Adapter> adapters;
     std::deque<LocalPort> rails;
     std::size_t max_links;
+    std::size_t address_handles; ///< This rank's share of the devices', for each rail.
 };
 
 } // namespace ibring::verbs
