@@ -69,7 +69,10 @@ std::optional<wire::QueueHeader> take_header(Bytes& bytes, const Settings& setti
         return false;
     }
     ActivePeer& peer = peers_.activate(peers_[datagram->sender]);
-    if (header->header.sequence != static_cast<std::uint32_t>(peer.next_message())) {
+    // The way back must be known first, since the program may finalize next, and Open MPI can then not be
+    // asked.
+    if (!peer.uses_datagrams() ||
+        header->header.sequence != static_cast<std::uint32_t>(peer.next_message())) {
         return false;
     }
     Arrival arrival = rails_.next_arrival();

@@ -279,7 +279,7 @@ void Session::on_link_news(Link& link) {
     services_.rails.poll_until_empty(link.route().local); // The real cause may be there.
     poll_reports();
     // The news that a finalizing peer has gone can pass the completions of its last records.
-    if (link.awaits_records_before_goodbye()) {
+    if (std::ranges::any_of(links_, &Link::awaits_records_before_goodbye)) {
         const Time now = context_.fabric.now();
         std::optional<Time>& failed = watch_of(link).failed;
         failed = failed.value_or(now);

@@ -204,6 +204,9 @@ void Session::follow_up(bool by_ring) {
         wake();
     }
     if (!by_ring) {
+        if (links_.empty()) {
+            datagrams(); // The progress thread may have taken the record, and cannot look its sender up.
+        }
         watch();
     }
     follow_up_after_ = messages.has_kept() ? 0 : quarter;

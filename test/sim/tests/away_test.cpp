@@ -170,21 +170,41 @@ TEST(Away, AThreadWithNothingToDoStaysAsleep) {
 
 TEST(Leaving, AGoodbyeThatPassesLateCompletionsLosesNoMessage) {
     constexpr PeerId ranks = 60;
-    for (Device device : {infiniband, iwarp}) { // On iWARP, the end of the link passes them too.
+    // On iWARP the end of the link passes them too, and so does that of an idle link beside it.
+    for (auto [device, rails] : {std::pair(infiniband, 1U), {iwarp, 1U}, {iwarp, 2U}}) {
         SCOPED_TRACE(device.name);
         device.shared_receives = false;
         device.purges_completions = true;
         ProcessSpec spec;
         spec.settings.link_threshold = 0;
+        spec.ports.resize(rails, {1});
         Job job(ranks, spec, {.device = device, .mischief = {.jitter = 2us, .hiccup = 500us}});
         for (PeerId sender = 1; sender < ranks; ++sender) {
             job.stream(0, sender, 1);
+            job[0].session(sender)->want_all_routes();
+            job.cluster.run_for(rails == 1 ? 0ms : 20ms);
             for (int message = 0; message < 8; ++message) {
                 job.send(sender, 0);
             }
             job[sender].leave(false);
             job.deliver_all();
         }
+    }
+}
+
+TEST(Leaving, AStrangersOnlyDatagramIsAnsweredThoughItsReceiverLeavesAtOnce) {
+    for (const Time away : {Time{}, Time{3ms}}) { // With 3 ms, the progress thread takes it.
+        Job job(2);
+        job[1].pause(away);
+        const auto check = job[1].on_message;
+        job[1].on_message = [&](Peer& from, std::uint8_t tag, Bytes payload) {
+            check(from, tag, payload);
+            job[1].leave(false);
+        };
+        job.send(0, 1);
+        job.cluster.run_for(60s);
+        EXPECT_TRUE(job[1].gone());
+        EXPECT_EQ(job[0].counters.peer_failures, 0);
     }
 }
 

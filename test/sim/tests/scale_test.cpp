@@ -20,6 +20,7 @@ TEST(Datagrams, AFirstMessageLeavesInsideTheSendAndOpensNoLink) {
 
 TEST(Datagrams, OneThatIsDeliveredEarlyIsStillAcknowledgedThoughTheProgramLeaves) {
     Job job(2);
+    job.stream(0, 1, 1);
     const auto check = job[1].on_message;
     job[1].on_message = [&](Peer& from, std::uint8_t tag, Bytes payload) {
         check(from, tag, payload);
@@ -28,7 +29,7 @@ TEST(Datagrams, OneThatIsDeliveredEarlyIsStillAcknowledgedThoughTheProgramLeaves
     job.send(0, 1);
     job.deliver_all();
     job.cluster.run_for(100ms);
-    EXPECT_EQ(job[1].counters.queue_receives, 1);
+    EXPECT_EQ(job[1].counters.queue_receives, 2);
     EXPECT_FALSE(job[0].session(1)->depends_on_peer());
 }
 
