@@ -44,13 +44,19 @@ Pin PinnedMemory::spend(std::size_t charge, Spender spender, Attempt attempt) {
 }
 
 void PinnedMemory::set_external(std::size_t bytes) {
+    if (bytes == external_) {
+        return;
+    }
     const PinBudget::Request request(budget_, bytes - std::min(bytes, external_), Spender::user);
     cache_.evict(request.shortfall());
-    if (bytes != external_) {
-        budget_.refund(external_);
-        budget_.add(bytes);
-        external_ = bytes;
-    }
+    budget_.refund(external_);
+    budget_.add(bytes);
+    external_ = bytes;
+}
+
+std::size_t PinnedMemory::spare() const {
+    const std::size_t reach = host_ ? host_->account().within_reach() : limit();
+    return std::min(limit(), reach - std::min(reach, budget_.pinned()));
 }
 
 ListMemory PinnedMemory::allocate_from_pool(std::size_t length, Access access, Rail rail) {

@@ -46,6 +46,9 @@ public:
     /// This rank's own share, by which rings, pipelines and the cache are sized.
     [[nodiscard]] std::size_t limit() const { return budget_.limit(); }
 
+    /// How much more could be pinned now without evicting, up to one share.
+    [[nodiscard]] std::size_t spare() const;
+
     /// What the budget charges for page-aligned memory of this length.
     [[nodiscard]] std::size_t charge(std::size_t length, RailSet rails) const;
 

@@ -30,6 +30,7 @@ PoolChunk ChunkPool::take(std::size_t length, int node, Topology& topology) {
     ++counters_.pool_chunks_asked;
     const std::optional<Claim> claimed = length <= Segment::place_size ? claim(length, node) : std::nullopt;
     if (!claimed) {
+        clear_places_of_dead(); // Their places stay lost, but their pages need not.
         return {};
     }
     const auto [index, before] = *claimed;

@@ -20,6 +20,8 @@ public:
     [[nodiscard]] std::size_t granted() const { return granted_; }
     [[nodiscard]] std::size_t ceiling() const { return limits_.ceiling; }
     [[nodiscard]] std::size_t host_budget() const { return totals().shares; }
+    /// What `raise` could make the grant just now.
+    [[nodiscard]] std::size_t within_reach() const { return std::min(ceiling(), granted_ + totals().room()); }
 
     /// Raises the grant to `needed`, or as far towards it as the host and the ceiling allow.
     void raise(std::size_t needed);

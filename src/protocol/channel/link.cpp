@@ -37,10 +37,8 @@ bool Link::provide_receives() {
     }
     // As the completion queue or the budget fills, later links get less, rather than nothing.
     constexpr std::size_t least = 1 + wire::control_credits;
-    const std::size_t limit = context_.memory.limit();
-    const std::size_t unpinned = limit - std::min<std::size_t>(limit, context_.counters.pinned_bytes);
     const std::size_t plenty =
-        std::min(pools_.receive_room() / 32, unpinned / 8 / pools_.receives().item_size());
+        std::min(pools_.receive_room() / 32, context_.memory.spare() / 8 / pools_.receives().item_size());
     const std::size_t wanted = std::clamp<std::size_t>(plenty, least, full_window + wire::control_credits);
     if (pools_.receive_room() < wanted + 1) {
         return false;

@@ -131,8 +131,11 @@ void RailPools::check_budget(const Context& context) {
                                 (needed + kib - 1) / kib, memory.limit() / kib),
                     fmt::format("raise the locked-memory limit (ulimit -l; memlock in "
                                 "/etc/security/limits.conf), and btl_ibring_pinned_limit if it is set, to "
-                                "{} KiB or more",
-                                advised));
+                                "{} KiB or more{}",
+                                advised,
+                                context.settings.host_pinned_limit != 0
+                                    ? ", and btl_ibring_host_pinned_limit to that for each rank of the host"
+                                    : ""));
     }
 }
 

@@ -20,8 +20,8 @@ std::optional<Error> try_start(verbs::Discovery& discovery) try {
     FabricAdapter fabric(verbs::start_fabric(discovery, log, 0));
     const Settings& settings = discovery.settings();
     Counters counters;
-    PinnedMemory memory(fabric.registrar(), settings, counters, log,
-                        settings.pinned_limit != 0 ? settings.pinned_limit : default_pin_limit(1), nullptr);
+    PinnedMemory memory(fabric.registrar(), settings, counters, log, PinLimits::of(settings, 1, true).own(),
+                        nullptr);
     NoPeers host;
     const Engine engine({fabric, memory, host, {}, settings, counters, log, 0});
     return std::nullopt;

@@ -15,8 +15,5 @@ target_link_options(late_library PRIVATE LINKER:-z,now LINKER:-z,relro)
 add_dependencies(memory-test late_library)
 target_compile_definitions(memory-test PRIVATE LATE_LIBRARY="$<TARGET_FILE:late_library>")
 
-# These files share names, so they cannot be linted as one.
-set_target_properties(memory-test PROPERTIES UNITY_BUILD OFF)
-
 # A program of its own, since it forks processes that start threads.
 ibring_test(host-memory-test LABEL unit SOURCES host_memory_test.cpp LIBRARIES ibring_memory)

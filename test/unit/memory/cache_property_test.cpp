@@ -16,7 +16,6 @@ std::size_t below(std::size_t bound) {
 }
 
 void use_at_random() {
-    const std::size_t page = page_size();
     const Settings settings{.cache_bytes = (1 + below(40)) * page, .cache_entries = below(10)};
     Rig rig((4 + below(80)) * page, settings);
     rig.registrar.devices = 1 + below(2);

@@ -48,8 +48,6 @@ using page_changes::Bytes;
 using page_changes::Island;
 using Kind = Sighting::Kind;
 
-const std::size_t page = page_size();
-
 /// The parameter says whether the kernel answers PROCMAP_QUERY, if it can.
 class KernelHarm : public Kernel, public testing::WithParamInterface<bool> {
 protected:

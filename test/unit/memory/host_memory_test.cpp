@@ -282,6 +282,25 @@ TEST(HostAccount, ARankBorrowsAllButTheOthersFloors) {
     EXPECT_TRUE(ranks.back().pin(most));
 }
 
+TEST(HostAccount, ABorrowerStillHasWhatTheHostCanSpare) {
+    const auto job = new_job(2);
+    Rank borrower(job);
+    const Rank idle(job);
+    EXPECT_EQ(borrower.memory.spare(), share);
+    const Pin window = borrower.pin(20 * mib);
+    EXPECT_EQ(borrower.memory.spare(), 2 * share - least_grant - 20 * mib);
+}
+
+TEST(HostAccount, AFullHostRefusesNothingThatWasNotAskedFor) {
+    const auto job = new_job(2);
+    Rank borrower(job);
+    Rank other(job);
+    const ListMemory floor = other.take(least_grant);
+    const Pin rest = borrower.memory.allocate(2 * share - least_grant, Access::all, 0);
+    other.memory.set_external(0);
+    EXPECT_EQ(other.counters.host_pin_refusals, 0);
+}
+
 TEST(HostAccount, TheCeilingBoundsABorrower) {
     const auto job = new_job(2);
     Rank limited(job, {share, 8 * mib});

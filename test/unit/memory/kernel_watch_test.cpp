@@ -20,8 +20,6 @@ using page_changes::Bytes;
 using page_changes::Island;
 using page_changes::Kind;
 
-const std::size_t page = page_size();
-
 std::size_t watched_mappings() {
     std::ifstream smaps("/proc/self/smaps");
     std::size_t count = 0;

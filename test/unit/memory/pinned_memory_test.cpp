@@ -14,7 +14,6 @@ namespace {
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-const std::size_t page = page_size();
 constexpr Access reading = Access::remote_read;
 
 /// The fake registrar never touches memory, so any address will do.

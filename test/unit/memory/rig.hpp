@@ -10,6 +10,8 @@
 
 namespace ibring {
 
+inline const std::size_t page = page_size();
+
 class FakeRegistrar : public Registrar {
 public:
     struct Record {
