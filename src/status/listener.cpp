@@ -49,21 +49,29 @@ std::optional<pid_t> own_process_behind(int socket) {
 }
 
 Listener::Listener(std::uint64_t self)
-    : socket_(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)) {
+    : name_{geteuid(), self >> 32U, self & UINT32_MAX, static_cast<std::uint64_t>(getpid())} {
+    listen_anew();
+}
+
+void Listener::listen_anew() {
+    socket_.reset(); // First, to free its name and its number.
+    const int number = socket_.emplace(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)).get();
     sockaddr_un address{};
-    const socklen_t length =
-        SocketName{geteuid(), self >> 32U, self & UINT32_MAX, static_cast<std::uint64_t>(getpid())}.fill(
-            address);
-    listening_ = bind(socket_.get(), reinterpret_cast<const sockaddr*>(&address), length) == 0 &&
-                 listen(socket_.get(), most_askers) == 0;
+    const socklen_t length = name_.fill(address);
+    if (bind(number, reinterpret_cast<const sockaddr*>(&address), length) != 0 ||
+        listen(number, most_askers) != 0) {
+        socket_.emplace(-1);
+    }
 }
 
 void Listener::accept() {
     std::list<OwnedDescriptor> asker;
-    if (asker.emplace_back(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)).get() <
-        0) {
-        // Out of descriptors, the socket would stay readable, and its thread would spin.
-        listening_ = errno == EAGAIN || errno == EINTR || errno == ECONNABORTED;
+    if (asker.emplace_back(accept4(descriptor(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)).get() < 0) {
+        // Out of descriptors, the socket would stay readable, and its thread would spin. A new one has no
+        // askers.
+        if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
+            listen_anew();
+        }
         return;
     }
     if (!own_process_behind(asker.front().get())) {

@@ -40,7 +40,7 @@ public:
     explicit Listener(std::uint64_t self);
 
     /// Readable when there is something to `accept`. -1 if nothing listens.
-    [[nodiscard]] int descriptor() const { return listening_ ? socket_.get() : -1; }
+    [[nodiscard]] int descriptor() const { return socket_->get(); }
 
     // None of these waits for an asker, and two threads may call them at once.
 
@@ -50,8 +50,10 @@ public:
     void answer(std::string_view report);
 
 private:
-    OwnedDescriptor socket_;
-    bool listening_ = false;
+    void listen_anew();
+
+    SocketName name_;
+    std::optional<OwnedDescriptor> socket_; ///< Only the thread that accepts uses it.
     std::mutex mutex_;
     std::list<OwnedDescriptor> askers_;
     std::atomic<bool> asked_ = false;

@@ -63,13 +63,17 @@ size_t ibring_pending_requests(struct ibring_pending_request* found, size_t most
         return 0;
     }
     struct search search = {.found = found, .most = most};
-    search.processes = ompi_proc_all(&search.process_count);
+    /* ompi_proc_all sizes its array before it takes its lock, and overruns it if another thread adds a
+     * process. The other call is safe, but leaves out other jobs, and retains nothing. */
+    const bool all_jobs = !opal_using_threads();
+    search.processes =
+        all_jobs ? ompi_proc_all(&search.process_count) : ompi_proc_get_allocated(&search.process_count);
     if (search.processes == NULL) {
         return 0;
     }
     search_list(&search, &mca_pml_base_recv_requests, false);
     search_list(&search, &mca_pml_base_send_requests, true);
-    for (size_t index = 0; index < search.process_count; ++index) {
+    for (size_t index = 0; all_jobs && index < search.process_count; ++index) {
         OBJ_RELEASE(search.processes[index]);
     }
     free((void*)search.processes);

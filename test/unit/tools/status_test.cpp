@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 #include <poll.h>
+#include <sys/resource.h>
 
 #include <thread>
 
@@ -105,6 +106,30 @@ TEST(Sample, SaysWhatIsWrongWithAnAnswer) {
                 HasSubstr(R"(another release, 9.\x1b)"));
     EXPECT_THAT(asking("ibring-status\t1\t1\nrank\th\tp\tx\nend\n").trouble, HasSubstr("malformed"));
     EXPECT_THAT(asking(std::nullopt).trouble, HasSubstr("does not answer"));
+}
+
+TEST(Listener, ListensOnAfterRunningOutOfDescriptors) {
+    Listener listener(7);
+    const auto ask = [](const OwnedDescriptor& asker) {
+        sockaddr_un address{};
+        const socklen_t length =
+            SocketName{geteuid(), 0, 7, static_cast<std::uint64_t>(getpid())}.fill(address);
+        return connect(asker.get(), reinterpret_cast<const sockaddr*>(&address), length) == 0;
+    };
+    const OwnedDescriptor first(socket(AF_UNIX, SOCK_STREAM, 0));
+    ASSERT_TRUE(ask(first));
+    rlimit usual{};
+    getrlimit(RLIMIT_NOFILE, &usual);
+    const rlimit full{static_cast<rlim_t>(first.get()) + 1, usual.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &full);
+    listener.accept();
+    setrlimit(RLIMIT_NOFILE, &usual);
+    EXPECT_FALSE(listener.is_asked());
+
+    const OwnedDescriptor second(socket(AF_UNIX, SOCK_STREAM, 0));
+    ASSERT_TRUE(ask(second));
+    listener.accept();
+    EXPECT_TRUE(listener.is_asked());
 }
 
 TEST(Sample, HasOnlyTheRanksThatWereAskedFor) {
