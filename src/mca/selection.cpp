@@ -92,7 +92,7 @@ Selection select_ucx(Job& job) {
             .module = std::make_unique<Module>(job, std::move(fabric), "fabric=ucx")};
 }
 
-Selection fall_back_to_ucx(Job& job, const verbs::Problem& problem) {
+std::optional<Selection> fall_back_to_ucx(Job& job, const verbs::Problem& problem) {
     try {
         Selection selection = select_ucx(job);
         if (job.first_in_job() && !job.alone) {
@@ -103,6 +103,9 @@ Selection fall_back_to_ucx(Job& job, const verbs::Problem& problem) {
         }
         return selection;
     } catch (const Error& error) {
+        if (job.alone) {
+            return std::nullopt;
+        }
         throw Error(problem.device, fmt::format("{}; and {}", problem.cause, error.cause()),
                     fmt::format("{}; or {}", problem.remedy, error.remedy()));
     }
@@ -123,9 +126,11 @@ std::optional<Selection> select_fabric(Job& job) {
     const verbs::Problem& problem = discovery.problem.value();
     job.port_trouble = discovery.trouble();
     if (settings.fabric == FabricChoice::verbs || !settings.if_include.empty()) {
-        throw problem.error();
-    }
-    if (job.named) {
+        // A site's settings for its compute nodes also meet lone programs on a login node.
+        if (!job.alone) {
+            throw problem.error();
+        }
+    } else if (job.named) {
         return fall_back_to_ucx(job, problem);
     }
     using Kind = verbs::Problem::Kind;

@@ -30,6 +30,8 @@ ibring_mpi_test(failed_completion CORE BEDS model PORTS corrupt_keys FAILS RUN l
 # No usable port: every one is down, or there is no adapter at all.
 set(unnamed RUN all_to_all REPORTS 0 MCA btl=^tcp,uct,openib,ofi,usnic)
 ibring_mpi_test(silent_without_adapter CORE BEDS model PORTS present=0 ${unnamed} NEVER_SAYS "(?i)ibring|ucx|warning")
+ibring_mpi_test(silent_on_a_login_node BEDS model PORTS present=0 RANKS 1 REPORTS 0 RUN all_to_all
+  SET if_include=mlx5_0 NEVER_SAYS "(?i)ibring|ucx|warning")
 ibring_mpi_test(warns_when_ports_are_down BEDS model PORTS down RANKS 4 ${unnamed}
   SAYS_ONCE "warning.*model0:1: the link is down.*without ibring")
 function(without_ports name statement)
