@@ -32,9 +32,10 @@ configure() {
     if [[ ! -f $directory/CMakeCache.txt ]]; then
         # Most of a compilation goes on the standard headers, so each target is compiled as one file.
         first_time=(-G Ninja -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=30)
-        # With paths taken from the checkout, one clone finds what another has compiled.
+        # With paths taken from the checkout, one clone finds what another has compiled. The depend mode
+        # spares a miss its second run of the preprocessor.
         ! command -v ccache >/dev/null ||
-            first_time+=(-DCMAKE_{C,CXX}_COMPILER_LAUNCHER="env;CCACHE_BASEDIR=$checkout;CCACHE_NOHASHDIR=1;ccache")
+            first_time+=(-DCMAKE_{C,CXX}_COMPILER_LAUNCHER="env;CCACHE_BASEDIR=$checkout;CCACHE_NOHASHDIR=1;CCACHE_DEPEND=1;ccache")
     fi
     output=$(cmake -S "$checkout" -B "$directory" "${first_time[@]}" "$@" 2>&1) || {
         echo "$output" >&2

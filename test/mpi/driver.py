@@ -50,7 +50,9 @@ ENVIRONMENT = {
     # It reads two frames. Deeper ones are mostly junk, and take a minute to look up.
     "LSAN_OPTIONS": "exitcode=0:malloc_context_size=2",
     # Open MPI and UCX patch munmap and its kin, which the runtime's link-order check objects to.
-    "ASAN_OPTIONS": "verify_asan_link_order=0:abort_on_error=1",
+    # The runtime guesses the size of a loaded library's thread-local block from its address, and the leak check
+    # crashes on a wrong guess. It finds those blocks without that.
+    "ASAN_OPTIONS": "verify_asan_link_order=0:abort_on_error=1:intercept_tls_get_addr=0",
     # TSan cannot follow Open MPI's own atomics, so here too verdict.py picks out the reports that are ours.
     "TSAN_OPTIONS": f"exitcode=0:suppressions='{CHECKOUT}/test/model/tsan.supp'",
 }
