@@ -10,12 +10,14 @@ set(one_sided put_and_get requests_and_flushes accumulate accumulate_one fetch_a
 ibring_mpi_test(one_sided CORE BEDS model ucx siw SOAK rxe RUN ${one_sided} EXPECT "each puts > 0" "each gets > 0")
 
 # Ranks of one host lock a window with the CPU's atomics, so only two hosts use ibring's.
-ibring_mpi_test(one_sided_between_hosts CORE BEDS model SOAK hosts HOSTS 2 RANKS 4
-  RUN sleeping_target fetch_and_op=20 compare_and_swap=5 accumulate accumulate_one
+# The device does them only where there is one rail, and the guests have two.
+set(atomics RANKS 4 RUN sleeping_target fetch_and_op=20 compare_and_swap=5 accumulate accumulate_one
   EXPECT "each atomics >= 20" "each message_atomics == 0")
+ibring_mpi_test(one_sided_between_hosts CORE BEDS model HOSTS 2 ${atomics})
+ibring_mpi_test(one_sided_between_hosts SOAK hosts ${atomics} SET if_include=rxe0)
 ibring_mpi_test(one_sided_modes CORE THREADS BEDS model SOAK hosts HOSTS 2
   RUN put_and_get requests_and_flushes sleeping_target
-  EXPECT "each puts > 0" "each gets > 0" "each atomics > 0")
+  EXPECT "each puts > 0" "each gets > 0" "each atomics+message_atomics > 0")
 ibring_mpi_test(one_sided_without_atomics BEDS model HOSTS 2 PORTS no_atomics
   RUN fetch_and_op=20 compare_and_swap=5 accumulate accumulate_one
   EXPECT "each atomics == 0" "each message_atomics >= 20")

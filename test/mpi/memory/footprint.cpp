@@ -93,12 +93,18 @@ SCENARIO(pinned_after_small_messages) {
     for (Seed round = 0; round < 40; ++round) {
         all_to_all(round % 2 == 0 ? 8 : kib, round);
     }
-    const ibring::Counters now = since(before);
-    const std::size_t pinned = status_bytes("VmPin");
+    // The progress thread may shrink a list at any moment, so the kernel is asked between two equal readings.
+    ibring::Counters now = since(before);
+    std::size_t pinned = 0;
+    for (std::uint64_t changes = UINT64_MAX; changes != now.registrations + now.deregistrations;) {
+        changes = now.registrations + now.deregistrations;
+        pinned = status_bytes("VmPin");
+        now = since(before);
+    }
     fmt::print("rank {}: VmPin {} KiB, pinned_peak {} KiB\n", rank(), pinned / kib, now.pinned_peak / kib);
     CHECK_THAT(now.rings_granted, >=, ranks() - 1);
-    CHECK_THAT(pinned, ==, now.pinned_peak);
-    CHECK_THAT(pinned, <=, argument_or(0) * kib);
+    CHECK_THAT(pinned, ==, now.pinned_bytes);
+    CHECK_THAT(now.pinned_peak, <=, argument_or(0) * kib);
 }
 
 // The budget must be between 8 and 64 MiB.

@@ -83,9 +83,12 @@ SCENARIO(small_sizes) {
 // Open MPI's and ibring's headers count towards a limit, so each is approached from well below.
 SCENARIO(medium_sizes) {
     const ibring::Settings defaults;
-    for (const std::size_t limit : {4 * kib, defaults.eager_limit, defaults.burst_limit}) {
+    constexpr std::size_t longest_record = 8256;
+    // These limits include a header of Open MPI's, whose length varies.
+    for (const std::size_t limit : {4 * kib, longest_record, defaults.eager_limit}) {
         every_size(limit - 100, limit + 8);
     }
+    every_size(defaults.burst_limit - 1, defaults.burst_limit + 1);
 }
 
 // The first chunk, chunk_size and max_transfer are powers of two, and a buffer's first, second and third
