@@ -14,9 +14,11 @@
 namespace mpitest {
 namespace {
 
+const std::string briefly = "--interval 0.3";
+
 std::string status(const std::string& options, const std::function<void()>& meanwhile) {
     const ibring::Owned<FILE, pclose> pipe(
-        popen(fmt::format("'{}' --interval 0.3 {} {}", IBRING_STATUS, options, getppid()).c_str(), "r"));
+        popen(fmt::format("'{}' {} {}", IBRING_STATUS, options, getppid()).c_str(), "r"));
     CHECK(pipe != nullptr);
     pollfd output{fileno(pipe.get()), POLLIN, 0};
     while (meanwhile && poll(&output, 1, 0) == 0) {
@@ -50,9 +52,10 @@ void await_status(const std::string& options, std::initializer_list<std::string>
 SCENARIO(one_rank_computes) {
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank() == 2) {
-        await_status("", {fmt::format("Ranks 0-1, 3 wait for rank 2 (process {}), which has been outside MPI",
-                                      getpid()),
-                          "waits for rank 2 on ", "MPI_Allreduce"});
+        await_status(
+            briefly,
+            {fmt::format("Ranks 0-1, 3 wait for rank 2 (process {}), which has been outside MPI", getpid()),
+             "waits for rank 2 on ", "MPI_Allreduce"});
     }
     int sum = 1;
     MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
@@ -64,7 +67,7 @@ SCENARIO(one_rank_is_stopped) {
     MPI_Bcast(&process, 1, MPI_INT, 1, MPI_COMM_WORLD);
     if (rank() == 0) {
         kill(process, SIGSTOP);
-        await_status("--json",
+        await_status(briefly + " --json",
                      {fmt::format("Rank 1 (process {}): it is stopped", process), R"("state": "silent")"});
         kill(process, SIGCONT);
     }
@@ -75,7 +78,7 @@ SCENARIO(all_receive_first) {
     MPI_Request request = MPI_REQUEST_NULL;
     MPI_Irecv(&got, 1, MPI_INT, (rank() + ranks() - 1) % ranks(), 77, MPI_COMM_WORLD, &request);
     if (rank() == 0) {
-        await_status("", {"Ranks 0-3 wait for each other", "a message with tag 77"},
+        await_status(briefly, {"Ranks 0-3 wait for each other", "a message with tag 77"},
                      [] { progress_for_ms(1); });
     } else {
         MPI_Wait(&request, MPI_STATUS_IGNORE);
@@ -89,8 +92,8 @@ SCENARIO(all_receive_first) {
 // Two ranks exchange long messages until the verdict names the port of the argument, or if there is none,
 // until it says that all is well.
 SCENARIO(under_traffic) {
-    const Buffer out(mib);
-    const Buffer in(mib);
+    const Buffer out(256 * kib);
+    const Buffer in(out.size());
     Seed seed = 0;
     const auto step = [&](int more) {
         MPI_Bcast(&more, 1, MPI_INT, 0, MPI_COMM_WORLD);
@@ -98,7 +101,8 @@ SCENARIO(under_traffic) {
         return more != 0;
     };
     if (rank() == 0) {
-        await_status("",
+        // A lost packet stalls the exchange for longer than a brief look lasts.
+        await_status(argument().empty() ? briefly : "",
                      {argument().empty() ? "Messages are moving" : "on the way through port " + argument()},
                      [&] { step(1); });
     }
