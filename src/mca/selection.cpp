@@ -119,18 +119,27 @@ std::optional<Selection> select_fabric(Job& job) {
         return select_ucx(job);
     }
     const auto local_rank = static_cast<std::size_t>(opal_process_info.my_local_rank);
-    verbs::Discovery discovery = verbs::discover(settings, {local_rank, job.ranks_on_host});
+    verbs::Discovery discovery;
+    try {
+        discovery = verbs::discover(settings, {local_rank, job.ranks_on_host});
+        if (discovery.rails.empty()) {
+            job.port_trouble = discovery.trouble();
+            if (settings.fabric == FabricChoice::verbs || !settings.if_include.empty()) {
+                throw discovery.problem.value().error();
+            }
+        }
+    } catch (const Error&) {
+        // A site's settings for its compute nodes also meet lone programs on a login node.
+        if (job.alone) {
+            return std::nullopt;
+        }
+        throw;
+    }
     if (!discovery.rails.empty()) {
         return select_verbs(job, std::move(discovery));
     }
     const verbs::Problem& problem = discovery.problem.value();
-    job.port_trouble = discovery.trouble();
-    if (settings.fabric == FabricChoice::verbs || !settings.if_include.empty()) {
-        // A site's settings for its compute nodes also meet lone programs on a login node.
-        if (!job.alone) {
-            throw problem.error();
-        }
-    } else if (job.named) {
+    if (job.named) {
         return fall_back_to_ucx(job, problem);
     }
     using Kind = verbs::Problem::Kind;
