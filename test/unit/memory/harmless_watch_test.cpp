@@ -46,7 +46,6 @@ namespace {
 
 using page_changes::Bytes;
 using page_changes::Island;
-using Kind = Sighting::Kind;
 
 /// The parameter says whether the kernel answers PROCMAP_QUERY, if it can.
 class KernelHarm : public Kernel, public testing::WithParamInterface<bool> {
@@ -60,9 +59,9 @@ protected:
     void TearDown() override { calls.answers_queries = true; }
 
     /// As a transfer does: registers and caches what has been seen before.
-    Kind use(Bytes bytes) {
-        const Kind kind = sight(bytes).kind;
-        if (kind == Kind::seen || kind == Kind::cached) {
+    Sighting::Kind use(Bytes bytes) {
+        const Sighting::Kind kind = sight(bytes).kind;
+        if (kind == Sighting::Kind::seen || kind == Sighting::Kind::cached) {
             key(bytes);
         }
         return kind;
@@ -84,12 +83,12 @@ struct Crowd {
 
 TEST_P(KernelHarm, AHitMakesOneSystemCall) {
     const Island island(64 * kib);
-    EXPECT_EQ(use(island.bytes()), Kind::fresh);
+    EXPECT_EQ(use(island.bytes()), Sighting::Kind::fresh);
     EXPECT_EQ(calls.ioctls + calls.bytes_read, 0);
-    EXPECT_EQ(use(island.bytes()), Kind::seen);
+    EXPECT_EQ(use(island.bytes()), Sighting::Kind::seen);
     calls.ioctls = 0;
     calls.bytes_read = 0;
-    EXPECT_EQ(use(island.bytes()), Kind::cached);
+    EXPECT_EQ(use(island.bytes()), Sighting::Kind::cached);
     EXPECT_EQ(calls.ioctls + calls.bytes_read, 1);
 }
 
@@ -100,7 +99,7 @@ TEST_P(KernelHarm, SharedMemoryIsSeldomLookedUp) {
         MAP_FAILED);
     use(crowd.top);
     for (int i = 0; i < 5000; ++i) {
-        ASSERT_EQ(use(crowd.top), Kind::uncacheable);
+        ASSERT_EQ(use(crowd.top), Sighting::Kind::uncacheable);
     }
     EXPECT_LT(calls.ioctls, 100);
     // Once the first allowance is spent, a message pays for a few lines, and not for the whole list.
@@ -114,7 +113,7 @@ TEST_P(KernelHarm, SharedMemoryIsSeldomLookedUp) {
 TEST_P(KernelHarm, AGrowingHeapOfBuffersUsedOnceIsNeverWatched) {
     const Island heap(2000 * 8 * page);
     for (std::size_t offset = 0; offset < heap.bytes().size(); offset += 8 * page) {
-        ASSERT_EQ(use(heap.bytes().subspan(offset, 5 * page)), Kind::fresh);
+        ASSERT_EQ(use(heap.bytes().subspan(offset, 5 * page)), Sighting::Kind::fresh);
     }
     EXPECT_EQ(calls.ioctls + calls.bytes_read, 0);
 }
@@ -147,7 +146,7 @@ TEST_P(KernelHarm, AnAddressWhosePagesKeepChangingIsSeldomRegistered) {
     EXPECT_LE(rig->counters.registrations, 1);
     EXPECT_LT(calls.ioctls, 300);
     int uses = 0;
-    while (use(island.bytes()) != Kind::cached) {
+    while (use(island.bytes()) != Sighting::Kind::cached) {
         ASSERT_LT(++uses, 70) << "the pages have stopped changing";
     }
 }
