@@ -60,6 +60,31 @@ std::optional<wire::QueueHeader> take_header(Bytes& bytes, const Settings& setti
     return count;
 }
 
+void Engine::deliver_first_with(std::uint8_t tag) {
+    const auto is_wanted = [&](const auto* record) {
+        return record != nullptr && record->kind == Kind::message && record->tag == tag;
+    };
+    if (scheduler_.has_deliverable()) {
+        const Stream& stream = ActivePeer::of(scheduler_.first_deliverable()).stream();
+        if (is_wanted(stream.in(wire::Lane::messages).next_kept())) {
+            deliver_kept(1);
+            return;
+        }
+    }
+    if (!messages_.empty() && is_wanted(&messages_.front().record.header)) {
+        deliver_arrivals(1);
+        return;
+    }
+    RingTable& rings = rails_.rings();
+    for (std::size_t left = rings.per_pass(); left != 0; --left) {
+        const RingTable::Polled& entry = rings.next_in_turn();
+        if (is_wanted(entry.ring->peek(entry.session->next_message()))) {
+            drain_rest(*entry.session, *entry.ring, 1);
+            return;
+        }
+    }
+}
+
 /// The program is probably waiting for this message, so its header and its buffer wait for the next pass.
 [[gnu::noinline]] bool Engine::deliver_lone_datagram() {
     const Arrival& lone = *rails_.lone_arrival();
@@ -283,9 +308,9 @@ void Engine::set_messages_aside() {
     }
 }
 
-[[gnu::noinline]] std::size_t Engine::deliver_arrivals() {
+[[gnu::noinline]] std::size_t Engine::deliver_arrivals(std::size_t most) {
     std::size_t count = 0;
-    for (; count < 4 * batch && !messages_.empty(); ++count) {
+    for (; count < most && !messages_.empty(); ++count) {
         MessageArrival message = std::move(messages_.front());
         messages_.pop_front();
         ActivePeer& peer = peers_.activate(*message.from);
@@ -302,10 +327,10 @@ void Engine::set_messages_aside() {
     return count;
 }
 
-[[gnu::noinline]] std::size_t Engine::deliver_kept() {
+[[gnu::noinline]] std::size_t Engine::deliver_kept(std::size_t most) {
     ActivePeer& peer = ActivePeer::of(*scheduler_.next_deliverable());
     std::size_t count = 0;
-    for (; count < batch; ++count) {
+    for (; count < most; ++count) {
         const auto record = peer.take_kept(wire::Lane::messages);
         if (!record) {
             break;

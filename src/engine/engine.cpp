@@ -145,6 +145,12 @@ void Engine::abandon(Peer& peer) {
     return count + deliver();
 }
 
+void Engine::progress_for(std::uint8_t tag) {
+    poll();
+    act();
+    deliver_first_with(tag);
+}
+
 [[gnu::noinline]] void Engine::keep_time() {
     if (exception_) {
         std::rethrow_exception(exception_);
@@ -297,9 +303,9 @@ inline bool Engine::has_callbacks() const {
 }
 
 std::size_t Engine::deliver() {
-    std::size_t count = messages_.empty() ? 0 : deliver_arrivals();
+    std::size_t count = messages_.empty() ? 0 : deliver_arrivals(callbacks_per_pass);
     if (scheduler_.has_deliverable()) {
-        count += deliver_kept();
+        count += deliver_kept(batch);
     }
     if (!finished_.empty() || directory_.has_notices()) {
         count += call_back();

@@ -88,6 +88,9 @@ public:
         return delivered + progress_beyond_rings();
     }
 
+    /// A pass that makes no callback but, if it is next from its peer, for one message with this tag.
+    void progress_for(std::uint8_t tag);
+
     // For the stand-in. These never call the host.
 
     /// Null for none.
@@ -196,8 +199,9 @@ private:
     bool dispatch(ActivePeer& peer, wire::Kind kind, Bytes payload);
     void repost(Arrival arrival);
     void set_messages_aside();
-    std::size_t deliver_arrivals();
-    std::size_t deliver_kept();
+    void deliver_first_with(std::uint8_t tag);
+    std::size_t deliver_arrivals(std::size_t most);
+    std::size_t deliver_kept(std::size_t most);
     bool deliver_lone_datagram();
     void deliver_record(Session& session, wire::Kind kind, std::uint8_t tag, Bytes payload, Path path);
     void deliver_specially(Session& session, wire::Kind kind, std::uint8_t tag, Bytes payload, Path path);

@@ -10,6 +10,9 @@
 namespace ibring::mca {
 namespace {
 
+/// ob1's announcement of a message that its receiver is to read, from 4.1 to 6.0.
+constexpr mca_btl_base_tag_t announcement_tag = MCA_BTL_TAG_PML + 3;
+
 Module* progressing = nullptr; ///< btl_progress takes no argument.
 
 [[noreturn, gnu::cold, gnu::noinline]] void refuse_tag(Module& module, const Peer& from, std::uint8_t tag) {
@@ -110,6 +113,16 @@ struct Deliver {
     return status;
 }
 
+/// In an exchange of long messages, the wire would lie idle until the program has posted its last send and
+/// polls. So each announcement that leaves lets one in, which starts that read. No other message may be
+/// delivered here: it could complete a request, whose owner expects no callback in the middle of a send. With
+/// threads, ob1 may match messages that were out of order behind this one, so not even this is done.
+void admit_announcement(Module& module) {
+    if (!opal_using_threads()) {
+        module.engine().progress_for(announcement_tag);
+    }
+}
+
 /// Never refuses. Returns 1 if the message has left, and 0 if a callback will say so.
 [[gnu::hot]] int send(Btl* btl, Endpoint* endpoint, mca_btl_base_descriptor_t* message,
                       mca_btl_base_tag_t tag) noexcept {
@@ -122,6 +135,9 @@ struct Deliver {
             return 0;
         }
         finish(descriptor, (descriptor.des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK) != 0, OPAL_SUCCESS);
+        if (tag == announcement_tag) {
+            admit_announcement(module);
+        }
         return 1;
     });
 }

@@ -1,8 +1,9 @@
 // The boundary between the protocol and its host: Open MPI, or a test.
 //
 // The engine calls its host only from the host's own calls, never from the progress thread, and calls
-// `Receiver::deliver`, `Operation::done`, `Host::peer_failed` and `Host::report_deaths` only from `progress`.
-// They may call back into it, `progress` included, and other threads may enter it while they run.
+// `Receiver::deliver`, `Operation::done`, `Host::peer_failed` and `Host::report_deaths` only from `progress`,
+// or the first of them from `progress_for`. They may call back into it, `progress` included, and other
+// threads may enter it while they run.
 #pragma once
 
 #include "ibring/error.hpp"

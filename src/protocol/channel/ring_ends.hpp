@@ -53,6 +53,12 @@ public:
         return header;
     }
 
+    /// What `take` would return.
+    [[nodiscard]] const wire::Header* peek(std::uint64_t sequence) const {
+        std::uint64_t ignored = 0;
+        return may_hold(sequence) ? RingReader(reader_).take(sequence, ignored) : nullptr;
+    }
+
     [[gnu::always_inline]] std::optional<RecordView> take_line(std::uint64_t sequence, wire::Kind kind) {
         const auto record = reader_.take_line(sequence, kind);
         if (record) [[likely]] {

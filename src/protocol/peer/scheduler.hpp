@@ -39,6 +39,7 @@ public:
     // Sessions that hold a message which can be delivered.
     void note_deliverable(Entry& entry) { add(deliverable_, entry); }
     [[nodiscard]] bool has_deliverable() const { return !deliverable_.empty(); }
+    Entry& first_deliverable() { return deliverable_.front(); }
     Entry* next_deliverable() { return pop(deliverable_); }
 
     // Sessions that wait for a peer's report. It is written into memory and raises no event, so they are

@@ -87,7 +87,12 @@ public:
     bool keep(std::uint32_t sequence, const RecordView& record, Path path);
     [[nodiscard]] bool has_kept() const { return !kept_.empty(); }
     [[nodiscard]] bool has_next_kept() const { return has_kept() && kept_.begin()->first <= next_; }
-    /// The next record, if it is kept. Drops kept copies of those that came another way.
+    /// Null unless the next record is kept.
+    [[nodiscard]] const StoredRecord* next_kept() const {
+        const auto found = kept_.find(next_);
+        return found == kept_.end() ? nullptr : &found->second;
+    }
+    /// Takes that record, and drops kept copies of those that came another way.
     std::optional<StoredRecord> take_kept();
 
 private:

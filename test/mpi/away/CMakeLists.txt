@@ -6,6 +6,7 @@ ibring_mpi_test(away CORE THREADS BEDS model ucx siw SOAK rxe ${program}
   RUN acks_wait_for_receiver fresh_buffers_leave held_isends get_behind_messages unreceived=warm
   SET peer_timeout=600
   EXPECT "each thread_takeovers > 0" "sum thread_requests > 0" "each link_failures == 0")
+ibring_mpi_test(sends_start_receives CORE BEDS model ucx ${program} RUN sends_start_receives)
 ibring_mpi_test(fresh_buffers_at_first_contact BEDS model ucx ${program} RUN fresh_buffers_leave
   EXPECT "rank0 thread_requests > 0")
 ibring_mpi_test(unreceived BEDS model ucx SOAK rxe siw ${program} RUN unreceived SET peer_timeout=600)

@@ -91,6 +91,41 @@ SCENARIO(fresh_buffers_leave) {
     }
 }
 
+// The follower polls only after its receive has started, so a send must have started it.
+SCENARIO(sends_start_receives) {
+    constexpr std::size_t size = 256 * kib;
+    const Flag announced;
+    ping_pong(200, partner());
+    const Buffer in(size);
+    std::vector<Sends> sends;
+    MPI_Request receiving = MPI_REQUEST_NULL;
+    std::size_t sent = 0;
+    const ibring::Counters before = counters();
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (leads()) {
+        announced.await_outside_mpi();
+        Sends(MPI_Isend, 1, size, partner()).wait();
+        MPI_Recv(&sent, sizeof sent, MPI_BYTE, partner(), 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        for (; sent != 0; --sent) {
+            receive_all(1, size, partner());
+        }
+        return;
+    }
+    MPI_Irecv(in.data(), in.count(), MPI_BYTE, partner(), 0, MPI_COMM_WORLD, &receiving);
+    announced.raise();
+    while (since(before).gets == 0) {
+        sleep_ms(20);
+        sends.emplace_back(MPI_Isend, 1, size, partner());
+    }
+    sent = sends.size();
+    MPI_Send(&sent, sizeof sent, MPI_BYTE, partner(), 1, MPI_COMM_WORLD);
+    MPI_Wait(&receiving, MPI_STATUS_IGNORE);
+    verify(in.bytes(), 0);
+    for (Sends& one : sends) {
+        one.wait();
+    }
+}
+
 SCENARIO(held_isends) {
     const Flag received;
     ping_pong(100, partner());

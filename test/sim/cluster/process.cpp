@@ -85,7 +85,8 @@ std::string Process::describe(PeerId peer) {
     return fmt::format("rank {0} on node{0}", peer);
 }
 
-void Process::check_callback() const {
+void Process::check_callback(std::optional<std::uint8_t> tag) const {
+    require(!only_tag_ || only_tag_ == tag, "rank {} was called back for more than it asked for", id());
     require(progress_depth_ > 0, "rank {} was called back outside progress", id());
     require(helper() == nullptr || !helper()->is_on_duty(), "rank {} was called back by its thread", id());
     require(!leaving_, "rank {} was called back while leaving", id());
@@ -100,7 +101,7 @@ void Process::peer_failed(Peer& peer, const Error& error) {
 
 void Process::deliver(void* context, Peer& from, std::uint8_t tag, Bytes payload) {
     auto& process = *static_cast<Process*>(context);
-    process.check_callback();
+    process.check_callback(tag);
     require(address_of(payload.data()) % 8 == 0, "rank {} got a payload that is not aligned", process.id());
     process.on_message(from, tag, payload);
     process.engine();
@@ -110,12 +111,22 @@ std::size_t Process::progress() {
     ++progress_depth_;
     const auto start =
         busy_time != nullptr ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point{};
+    const auto outer_tag = std::exchange(only_tag_, std::nullopt);
     const std::size_t events = engine().progress();
+    only_tag_ = outer_tag;
     if (busy_time != nullptr && events != 0) {
         *busy_time += std::chrono::steady_clock::now() - start;
     }
     --progress_depth_;
     return events;
+}
+
+void Process::progress_for(std::uint8_t tag) {
+    ++progress_depth_;
+    const auto outer_tag = std::exchange(only_tag_, tag);
+    engine().progress_for(tag);
+    only_tag_ = outer_tag;
+    --progress_depth_;
 }
 
 void Process::wake() {

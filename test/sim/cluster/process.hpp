@@ -37,8 +37,9 @@ public:
     Session* session(PeerId other);
 
     std::size_t progress();
-    /// Aborts unless the transport may call back now.
-    void check_callback() const;
+    void progress_for(std::uint8_t tag);
+    /// Aborts unless the transport may call back now. `tag` is given for a message.
+    void check_callback(std::optional<std::uint8_t> tag = {}) const;
     /// Has the next pass come soon. Call it after giving the transport work from outside `on_pass`.
     void wake();
     /// Computes for this long: it makes no call, and its thread takes over.
@@ -97,6 +98,7 @@ private:
     Time paused_until_{};
     Time idle_gap_{};
     unsigned progress_depth_ = 0;
+    std::optional<std::uint8_t> only_tag_; ///< Of the innermost pass.
     bool in_pass_ = false;
     bool leaving_ = false;
     bool doomed_ = false;

@@ -86,6 +86,9 @@ void Application::act() {
     } else {
         ask_for_too_much(to);
     }
+    if (random_.one_in(8)) {
+        process.progress_for(common_tag);
+    }
 }
 
 // What a callback may do: call the transport, poll it, and be slow while the rest of the job goes on.

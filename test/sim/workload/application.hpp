@@ -33,6 +33,8 @@ public:
 private:
     using Then = std::function<void(Status)>;
 
+    static constexpr std::uint8_t common_tag = 7;
+
     struct Expected {
         std::uint8_t tag;
         std::vector<std::byte> bytes;

@@ -37,7 +37,8 @@ bool Application::try_send(PeerId to, Expected& expected) {
 }
 
 void Application::send(PeerId to, std::vector<std::byte> bytes, std::function<void()> on_arrival) {
-    Expected expected{static_cast<std::uint8_t>(random_.next()), std::move(bytes), std::move(on_arrival)};
+    const auto tag = random_.one_in(3) ? common_tag : static_cast<std::uint8_t>(random_.next());
+    Expected expected{tag, std::move(bytes), std::move(on_arrival)};
     process.node.network.trace("rank {} sends {} bytes, tag {}, to rank {}", process.id(),
                                expected.bytes.size(), expected.tag, to);
     if (random_.one_in(2) && try_send(to, expected)) {
