@@ -60,29 +60,27 @@ std::optional<wire::QueueHeader> take_header(Bytes& bytes, const Settings& setti
     return count;
 }
 
-void Engine::deliver_first_with(std::uint8_t tag) {
+std::size_t Engine::deliver_first_with(std::uint8_t tag) {
     const auto is_wanted = [&](const auto* record) {
         return record != nullptr && record->kind == Kind::message && record->tag == tag;
     };
     if (scheduler_.has_deliverable()) {
         const Stream& stream = ActivePeer::of(scheduler_.first_deliverable()).stream();
         if (is_wanted(stream.in(wire::Lane::messages).next_kept())) {
-            deliver_kept(1);
-            return;
+            return deliver_kept(1);
         }
     }
     if (!messages_.empty() && is_wanted(&messages_.front().record.header)) {
-        deliver_arrivals(1);
-        return;
+        return deliver_arrivals(1);
     }
     RingTable& rings = rails_.rings();
     for (std::size_t left = rings.per_pass(); left != 0; --left) {
         const RingTable::Polled& entry = rings.next_in_turn();
         if (is_wanted(entry.ring->peek(entry.session->next_message()))) {
-            drain_rest(*entry.session, *entry.ring, 1);
-            return;
+            return drain_rest(*entry.session, *entry.ring, 1);
         }
     }
+    return 0;
 }
 
 /// The program is probably waiting for this message, so its header and its buffer wait for the next pass.

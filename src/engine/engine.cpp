@@ -82,6 +82,7 @@ Peer* Engine::add_peer(PeerId id, Bytes card) {
     // After the send, which the system call would otherwise hold up.
     if (stand_in_needed_ && stand_in_ != nullptr) {
         stand_in_needed_ = false;
+        stand_in_called_ = true;
         stand_in_->expect_work();
     }
     return has_left;
@@ -146,9 +147,13 @@ void Engine::abandon(Peer& peer) {
 }
 
 void Engine::progress_for(std::uint8_t tag) {
-    poll();
-    act();
-    deliver_first_with(tag);
+    std::size_t count = poll();
+    count += act();
+    count += deliver_first_with(tag);
+    // A stand-in that came during this pass has found the program inside, and will not be back soon.
+    if (std::exchange(stand_in_called_, false) && count != 0 && stand_in_ != nullptr) {
+        stand_in_->expect_work();
+    }
 }
 
 [[gnu::noinline]] void Engine::keep_time() {

@@ -199,7 +199,7 @@ private:
     bool dispatch(ActivePeer& peer, wire::Kind kind, Bytes payload);
     void repost(Arrival arrival);
     void set_messages_aside();
-    void deliver_first_with(std::uint8_t tag);
+    std::size_t deliver_first_with(std::uint8_t tag);
     std::size_t deliver_arrivals(std::size_t most);
     std::size_t deliver_kept(std::size_t most);
     bool deliver_lone_datagram();
@@ -238,6 +238,7 @@ private:
     Reassembly::Buffer spare_buffer_;
     StandIn* stand_in_ = nullptr;
     bool stand_in_needed_ = false; ///< An offer that needs this rank's CPU is about to be announced.
+    bool stand_in_called_ = false; ///< One has been, since the last `progress_for`.
     std::exception_ptr exception_;
     unsigned passes_ = 0;
     Time last_progress_{};

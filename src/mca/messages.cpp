@@ -114,9 +114,10 @@ struct Deliver {
 }
 
 /// In an exchange of long messages, the wire would lie idle until the program has posted its last send and
-/// polls. So each announcement that leaves lets one in, which starts that read. No other message may be
-/// delivered here: it could complete a request, whose owner expects no callback in the middle of a send. With
-/// threads, ob1 may match messages that were out of order behind this one, so not even this is done.
+/// polls. So each announcement that leaves lets one in, which starts that read. Other messages stay out,
+/// since they complete requests, whose owners seldom meet a callback in the middle of a send. ob1 can still
+/// complete one here, as it can in any send. With threads, an owner might hold the lock that its callback
+/// takes.
 void admit_announcement(Module& module) {
     if (!opal_using_threads()) {
         module.engine().progress_for(announcement_tag);
