@@ -92,6 +92,12 @@ Selection select_ucx(Job& job) {
             .module = std::make_unique<Module>(job, std::move(fabric), "fabric=ucx")};
 }
 
+void note_unused(const Job& job, const Error& why) {
+    if (job.log.shows(Verbosity::connections)) {
+        job.log.write(fmt::format("not used: {}", why.what()));
+    }
+}
+
 std::optional<Selection> fall_back_to_ucx(Job& job, const verbs::Problem& problem) {
     try {
         Selection selection = select_ucx(job);
@@ -128,12 +134,14 @@ std::optional<Selection> select_fabric(Job& job) {
                 throw discovery.problem.value().error();
             }
         }
-    } catch (const Error&) {
+    } catch (const Error& error) {
         // A site's settings for its compute nodes also meet lone programs on a login node.
-        if (job.alone) {
-            return std::nullopt;
+        if (!job.alone) {
+            throw;
         }
-        throw;
+        job.port_trouble = error.device_and_cause();
+        note_unused(job, error);
+        return std::nullopt;
     }
     if (!discovery.rails.empty()) {
         return select_verbs(job, std::move(discovery));
@@ -148,8 +156,8 @@ std::optional<Selection> select_fabric(Job& job) {
         warn_for_host(job, {problem.device,
                             problem.cause + "; no port is usable, so the job goes on without ibring",
                             problem.remedy});
-    } else if (job.log.shows(Verbosity::connections)) {
-        job.log.write(fmt::format("not used: {}", problem.error().what()));
+    } else {
+        note_unused(job, problem.error());
     }
     return std::nullopt;
 }
