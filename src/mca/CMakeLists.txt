@@ -30,7 +30,8 @@ ibring_plugin(mca_btl_ibring mca_btl_ibring_component
   workarounds/rank_table.cpp workarounds/short_receives.cpp workarounds/ulfm_finalize.cpp
   workarounds/window_hook.cpp)
 if(IBRING_OMPI_SERIES GREATER_EQUAL 5)
-  target_sources(mca_btl_ibring PRIVATE gpu/host_blocks.cpp gpu/pipeline.cpp gpu/staging.cpp)
+  target_sources(mca_btl_ibring PRIVATE gpu/host_blocks.cpp gpu/pipeline.cpp gpu/staging.cpp
+    workarounds/session_restart.cpp)
 endif()
 target_compile_definitions(mca_btl_ibring PRIVATE OMPI_SKIP_MPICXX)
 target_link_libraries(mca_btl_ibring PRIVATE ibring_mca ibring_verbs ${CMAKE_DL_LIBS})

@@ -35,6 +35,7 @@ struct Instance {
     std::optional<Refusal> refusal;
     std::shared_ptr<void> gpu_staging;
     std::shared_ptr<void> window_repairs;
+    std::shared_ptr<void> pmix_socket;
 };
 
 // None of these has a destructor: a program that exits without finalizing must not wait for its peers.
@@ -117,6 +118,9 @@ void wrap_module(Instance& self, Module& module) {
 Module& start_module(Instance& self) {
     Module& module = *self.selection->module;
     wrap_module(self, module);
+#if OPAL_MAJOR_VERSION == 5
+    self.pmix_socket = keep_pmix_socket_open();
+#endif
     const std::vector<std::byte> card = [&] {
         const auto lock = module.lock();
         return module.engine().card();

@@ -11,6 +11,9 @@ class Module;
 /// Lets the survivors of a death finalize. Every rank must call it, also one that goes on without ibring.
 void skip_finalize_fence_under_ulfm();
 
+/// Lets a later session start, if the result lives when Open MPI leaves PMIx.
+[[nodiscard]] std::shared_ptr<void> keep_pmix_socket_open();
+
 /// Wraps the module's btl_get, so that a truncated message stays inside its receive buffer.
 void guard_short_receives(Module& module);
 

@@ -89,7 +89,19 @@ bool write_slot(const Object& object, void** slot, void* value) {
 
 struct Pass {
     std::span<const Redirection> redirections;
+    std::optional<const void*> within;
     Redirected outcome;
+
+    void visit(const Object& object) {
+        if (within && !object.extent.contains(AddressRange::of(*within, 1))) {
+            return;
+        }
+        for (const bool lazy : {false, true}) {
+            for (const Elf64_Rela& relocation : lazy ? object.lazy : object.eager) {
+                visit(object, relocation, lazy);
+            }
+        }
+    }
 
     void visit(const Object& object, const Elf64_Rela& relocation, bool lazy) {
         const Elf64_Sym& symbol = object.symbols[ELF64_R_SYM(relocation.r_info)];
@@ -134,16 +146,11 @@ void* imported_function(const char* name) {
     return is_stub ? dlsym(RTLD_NEXT, name) : function;
 }
 
-Redirected redirect_imports(std::span<const Redirection> redirections) {
-    Pass pass{redirections};
+Redirected redirect_imports(std::span<const Redirection> redirections, std::optional<const void*> within) {
+    Pass pass{redirections, within};
     dl_iterate_phdr(
         [](dl_phdr_info* info, std::size_t /*size*/, void* context) {
-            const Object object = describe(*info);
-            for (const bool lazy : {false, true}) {
-                for (const Elf64_Rela& relocation : lazy ? object.lazy : object.eager) {
-                    static_cast<Pass*>(context)->visit(object, relocation, lazy);
-                }
-            }
+            static_cast<Pass*>(context)->visit(describe(*info));
             return 0;
         },
         &pass);

@@ -1,6 +1,7 @@
 // Redirects the calls that loaded objects make to a function of another object.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -20,7 +21,9 @@ struct Redirected {
 /// The function that a call by this name reaches, or null if there is none.
 [[nodiscard]] void* imported_function(const char* name);
 
-/// Rewrites the import slots of every loaded object. A slot that somebody else has redirected is left alone.
-Redirected redirect_imports(std::span<const Redirection> redirections);
+/// Rewrites the import slots of every loaded object, or of just the one that holds the address `within`. A
+/// slot that somebody else has redirected is left alone.
+Redirected redirect_imports(std::span<const Redirection> redirections,
+                            std::optional<const void*> within = std::nullopt);
 
 } // namespace ibring

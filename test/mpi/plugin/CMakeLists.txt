@@ -55,7 +55,8 @@ set_tests_properties(configure_without_headers PROPERTIES LABELS unit)
 
 if(TEST_MPI_VERSION VERSION_GREATER_EQUAL 5)
   # Only another host can be left with the address from an earlier session.
-  ibring_mpi_test(later_sessions CORE BEDS model SOAK hosts HOSTS 2 PROGRAM ibring-sessions-test REPORTS 6)
+  ibring_mpi_test(later_sessions CORE BEDS model SOAK hosts HOSTS 2 RANKS 4
+    PROGRAM ibring-sessions-test REPORTS 12)
 
   # Only Open MPI 5 can be configured with C11 atomics. This makes its headers look as if it had been.
   file(READ ${IBRING_OPAL_CONFIG} text)

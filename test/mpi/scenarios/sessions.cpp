@@ -19,7 +19,12 @@ void run_session(Seed seed) {
     for (Seed round = 0; round < 40; ++round) {
         all_to_all(round == 20 ? mib : mixed_size(round, 100 * kib), seed_of(seed, round), comm);
     }
+    int own_rank = 0;
+    MPI_Comm_rank(comm, &own_rank);
     MPI_Comm_free(&comm);
+    if (seed == 0 && own_rank == 0) {
+        sleep_ms(1000); // By then the host's other rank waits in the next session's fence.
+    }
     MPI_Group_free(&group);
     CHECK(MPI_Session_finalize(&session) == MPI_SUCCESS);
 }
