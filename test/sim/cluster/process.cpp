@@ -48,7 +48,8 @@ Process::~Process() {
 
 Log Process::make_log() {
     Log log;
-    log.verbosity = node.network.verbose ? Verbosity::records : Verbosity::quiet;
+    // Tracing each record would turn the shortest paths off, and a replay would take other steps.
+    log.verbosity = node.network.verbose ? Verbosity::transfers : Verbosity::quiet;
     log.write = [this](std::string_view line) { node.network.trace("rank {}: {}", id(), line); };
     log.warn = [this](const Error& warning) {
         node.network.trace("rank {} warns: {}", id(), warning.what());
@@ -179,7 +180,13 @@ void Process::check_nothing_waits() {
         }
     }
     node.network.trace("rank {} is checked for work", id());
+    // A chunk whose registration was refused rightly waits for an earlier chunk, so asking again must not
+    // help.
+    Registry& registry = node.registry;
+    const bool refused_all = registry.refuses_user_memory;
+    registry.refuses_user_memory = refused_all || registry.refused_last();
     stack_->engine.advance_alone();
+    registry.refuses_user_memory = refused_all;
     require(work_done() <= before, "rank {}'s thread slept while something could advance", id());
     node.interrupt();
 }

@@ -24,7 +24,12 @@ bool Registry::fails() {
 
 int Registry::register_memory(std::byte* base, std::size_t length, Access access, RailSet rails,
                               Registration& out) {
-    return refuses_user_memory || fails() ? ENOMEM : add(base, length, access, rails, out);
+    refused_last_ = refuses_user_memory || fails();
+    if (refused_last_) {
+        node_.network.trace("rank {} is refused {} bytes at {:#x}", node_.id, length, address_of(base));
+        return ENOMEM;
+    }
+    return add(base, length, access, rails, out);
 }
 
 int Registry::allocate(std::size_t length, Access access, RailSet rails, Registration& out) {

@@ -52,6 +52,7 @@ public:
     [[nodiscard]] std::size_t count() const { return entries_.size(); }
     [[nodiscard]] std::size_t pinned() const { return pinned_; }
     [[nodiscard]] std::size_t peak() const { return peak_; }
+    [[nodiscard]] bool refused_last() const { return refused_last_; }
 
     std::size_t budget = std::numeric_limits<std::size_t>::max(); ///< To pin more is a violation.
     bool may_fail = false;            ///< Mischief applies. It is set once the transport has started.
@@ -66,6 +67,7 @@ private:
     Key last_key_ = 0;
     std::size_t pinned_ = 0;
     std::size_t peak_ = 0;
+    bool refused_last_ = false;
 };
 
 /// The start of a RemoteKey.

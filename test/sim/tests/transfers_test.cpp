@@ -101,6 +101,24 @@ TEST(Pipeline, WhatEitherSideCannotPinIsCopied) {
     }
 }
 
+TEST(Pipeline, AChunkThatIsRefusedWaitsForAnEarlierOneThoughItsRankIsAway) {
+    Job job(2, spec_with());
+    job.warm_up(0, 1);
+    const Move move(job, get, 8 * chunk);
+    job[0].pause(1h);
+    Registry& registry = job[0].node.registry;
+    ASSERT_TRUE(job.cluster.run_until([&] { return job[0].counters.pipeline_chunks == 2; }));
+    registry.refuses_user_memory = true;
+    ASSERT_TRUE(job.cluster.run_until([&] { return registry.refused_last(); }));
+    registry.refuses_user_memory = false;
+    EXPECT_TRUE(job.cluster.run_until([&] {
+        job[0].check_nothing_waits();
+        return same_bytes(move.local, move.remote);
+    }));
+    EXPECT_EQ(job[0].counters.pipeline_chunks, 8);
+    EXPECT_EQ(job[0].counters.staged_chunks + job[0].counters.copied_chunks, 0);
+}
+
 TEST(Pipeline, AShortBufferIsCopiedUntilItHasComeBackTwice) {
     Job job(2);
     const auto source = job.buffer(256 * kib, std::byte{7});
