@@ -1,7 +1,7 @@
 // How much is pinned and resident, and where.
 #include "process_status.hpp"
 #include "support/counters.hpp"
-#include "support/pattern.hpp"
+#include "support/stream.hpp"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -90,6 +90,7 @@ std::array<std::size_t, 2> bound_bytes() {
 // The argument is the most KiB that a rank may pin.
 SCENARIO(pinned_after_small_messages) {
     const ibring::Counters before = counters();
+    earn_rings();
     for (Seed round = 0; round < 40; ++round) {
         all_to_all(round % 2 == 0 ? 8 : kib, round);
     }
@@ -195,11 +196,7 @@ SCENARIO(all_to_all_rounds) {
 // The process runs on node 1. The argument is its device's node.
 SCENARIO(numa_placement) {
     const std::size_t device_node = argument_or(0);
-    const ibring::Counters before = counters();
-    for (Seed round = 0; round < 40; ++round) {
-        all_to_all(8, round);
-    }
-    CHECK_THAT(since(before).rings_granted, >, 0);
+    earn_rings();
     const auto own = bound_bytes();
     CHECK_THAT(own.at(1 - device_node), ==, 0);
     CHECK_THAT(own.at(device_node) + 16 * kib, >=, counters().pinned_bytes); // Less the handshake's pages.

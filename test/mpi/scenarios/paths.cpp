@@ -20,8 +20,7 @@ ibring::Counters cost_of(const Buffer& buffer, Seed seed) {
 
 /// Opens MPI_T, and lets rings and free lists make their own registrations before anything is counted.
 void warm_up() {
-    counters();
-    ping_pong(200, partner());
+    earn_rings();
     cost_of(Buffer(8 * mib), 0);
     ping_pong(20, partner());
 }

@@ -1,5 +1,6 @@
 #include "support/stream.hpp"
 
+#include "support/counters.hpp"
 #include "support/harness.hpp"
 
 #include <array>
@@ -57,6 +58,20 @@ void ping_pong(int round_trips, int peer) {
         } else {
             receive(ball, seed_of(stroke), peer);
         }
+    }
+}
+
+void earn_rings() {
+    constexpr double patience_s = 60;
+    const double start = MPI_Wtime();
+    Seed round = 0;
+    for (int everywhere = 0; everywhere == 0; ++round) {
+        CHECK(MPI_Wtime() - start < patience_s);
+        const ibring::Counters before = counters();
+        all_to_all(8, round);
+        const ibring::Counters cost = since(before);
+        const int here = cost.ring_sends >= static_cast<std::uint64_t>(ranks() - 1) ? 1 : 0;
+        MPI_Allreduce(&here, &everywhere, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
     }
 }
 

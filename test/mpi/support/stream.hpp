@@ -40,6 +40,10 @@ private:
 /// Small messages to and fro with one peer: a few dozen earn both ends a ring.
 void ping_pong(int round_trips, int peer);
 
+/// Small messages among all ranks, until each writes to every other's ring. No number of them would ensure
+/// that, since datagrams carry them while the links open.
+void earn_rings();
+
 /// Makes progress until the start of a long message has landed in `bytes`, which must have held zeros.
 void wait_for_first_bytes(Bytes bytes, MPI_Request& request);
 
