@@ -167,7 +167,7 @@ struct AtomicOperands {
 /// earlier read or atomic, in effect and in completion. Otherwise they complete in the order posted. An
 /// unsignalled request is reported only if it fails, and holds its slot until a later one has been polled. A
 /// write of no bytes to an empty Target is a probe: it touches no memory, and completes like any other write.
-/// Where writes complete locally, a read of no bytes from an empty Target is one too.
+/// Where writes complete locally, the initiator may probe with a read of no bytes from an empty Target.
 ///
 /// Closing. After `close` the device touches no memory for that link, and no event names it. `poll` still
 /// returns the receives that the link had taken from a shared queue, finished or not.

@@ -7,6 +7,7 @@
 #include <sys/random.h>
 
 #include <algorithm>
+#include <cassert>
 #include <utility>
 
 namespace ibring::verbs {
@@ -189,6 +190,15 @@ void VerbsFabric::end_proof(Link& link, const ibv_wc& entry) {
     }
     link.state = Link::State::opening;
     handover_.order({Order::Kind::proved, link.id});
+}
+
+/// Stands in for a read of no bytes. If siw is sending when one arrives, it answers from the buffer of its
+/// last request, which breaks the link.
+void VerbsFabric::read_proof_page(Link& link, Work work) {
+    assert(link.traits.initiator && !link.traits.completes_remotely);
+    const OwnPages& page = hardware_.rails[link.route.local].proof_page.value();
+    check(link, link.post_own(IBV_WR_RDMA_READ, page.piece(page.data(), ShortReads::block_size),
+                              link.proof.address, link.proof.key, work));
 }
 
 void VerbsFabric::raise(Event notice) {

@@ -85,6 +85,10 @@ public:
     }
 
     void read(Link& link, Buffer buffer, std::uint64_t address, const Target& target, Work work) {
+        if (buffer.length == 0) [[unlikely]] {
+            read_proof_page(link, work);
+            return;
+        }
         if (link.short_reads && ShortReads::is_short(buffer.length)) [[unlikely]] {
             read_wider(link, buffer, address, target.key, work);
             return;
@@ -161,6 +165,7 @@ private:
     void adopt(std::unique_ptr<Link> made);
     void start_proof(Link& link);
     void end_proof(Link& link, const ibv_wc& entry);
+    void read_proof_page(Link& link, Work work);
     void interpret(Event notice);
     void note_heard(Link& link);
     void announce(Link& link);

@@ -161,6 +161,10 @@ public:
              bool needs_proof);
     void atomic(Buffer result, std::uint64_t address, RemoteTarget target, const AtomicOperands& operands,
                 RdmaRequest& request);
+    /// On iWARP a probe is a read, and the accepting end has nothing to read until the peer's hello.
+    [[nodiscard]] bool can_probe() const {
+        return may_post() && (traits_.completes_remotely || traits_.initiator || peer_hello_);
+    }
     /// Posts a request whose completion proves that the peer's adapter is there, and has all before it.
     Blocked probe();
 

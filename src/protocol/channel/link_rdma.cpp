@@ -18,7 +18,7 @@ std::optional<RemoteTarget> Link::import_key(Bytes key) {
 }
 
 void Link::get(Buffer into, std::uint64_t address, RemoteTarget target, RdmaRequest& request) {
-    assert(takes_transfers() && !room_for_transfer());
+    assert(takes_transfers() && !room_for_transfer() && into.length != 0);
     ++transfers_posted_;
     fabric_.read(wire_, into, address, target, queue_.claim(true));
     queue_.hold({.target = std::move(target), .request = &request, .transfer_bytes = into.length}, true);
@@ -63,7 +63,7 @@ void Link::atomic(Buffer result, std::uint64_t address, RemoteTarget target, con
 }
 
 Blocked Link::probe() {
-    assert(state_ != State::closed && may_post());
+    assert(state_ != State::closed && can_probe());
     if (const Blocked full = queue_.room_for(Urgency::report)) {
         return full;
     }

@@ -38,7 +38,7 @@ void LinkKeeper::sweep(Time now) {
         // Unsignalled requests hold room in the completion queue until a later one is signalled.
         const SendQueue& queue = link->queue();
         if (!used && link->pools().room().is_getting_scarce() && queue.posted() != queue.retired() &&
-            !queue.awaits_completion() && !link->probe()) {
+            !queue.awaits_completion() && link->can_probe() && !link->probe()) {
             session.watch();
         }
     }

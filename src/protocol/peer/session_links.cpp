@@ -331,8 +331,8 @@ void Session::lose(Link& link, LinkFault fault, bool tell_peer) {
     close(link);
     const Time now = context_.fabric.now();
     const Time lasted = now - link.opened();
-    // An iWARP link that never spoke was more likely replaced than broken.
-    const bool worth_a_warning = link.has_heard() || !link.traits().initiator_speaks_first;
+    // An iWARP link that brought no hello was more likely replaced than broken.
+    const bool worth_a_warning = link.peer_hello() || !link.traits().initiator_speaks_first;
     if (!outage_ || (worth_a_warning && !outage_->lost_link)) {
         outage_ = Outage{
             route, std::move(fault.cause), {}, worth_a_warning, now, outage_ ? outage_->wasted : Time{}};

@@ -144,13 +144,13 @@ void Session::keep_alive(Time now) {
         return;
     }
     for (Link* link : links_) {
-        if (link->may_post()) {
+        if (link->can_probe()) {
             if (!link->queue().awaits_completion()) {
                 [[maybe_unused]] const Blocked skipped = link->probe(); // The next period tries again.
             }
         } else if (2 * (now - link->opened()) >= std::chrono::seconds(context_.settings.peer_timeout)) {
-            // An accepted iWARP link cannot even be probed until the peer speaks. One that we ask for can.
-            link->note_fault({.cause = "the peer opened a link and never spoke"});
+            // An accepted iWARP link cannot even be probed until then. One that we ask for can.
+            link->note_fault({.cause = "the peer opened a link and never said hello"});
             services_.rails.touch(*link);
         }
     }

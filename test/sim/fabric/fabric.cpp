@@ -183,7 +183,7 @@ void SimFabric::write(Link& link, Buffer buffer, std::uint64_t address, const Ta
 }
 
 void SimFabric::read(Link& link, Buffer buffer, std::uint64_t address, const Target& target, Work work) {
-    const bool probe = buffer.length == 0 && !target.link_ && device_.iwarp;
+    const bool probe = buffer.length == 0 && !target.link_ && device_.iwarp && link.traits.initiator;
     link.post({Request::Kind::read, buffer, work, address, probe ? WireKey{} : key_for(link, target)});
 }
 

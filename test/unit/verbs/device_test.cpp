@@ -68,12 +68,6 @@ void expect_every_operation(Linked& linked) {
     EXPECT_EQ(a.completion(6).status, WorkStatus::ok);
     linked.expect_working(); // On iWARP only this shows that the peer took the empty write.
 
-    if (!at_a.traits.completes_remotely) {
-        a.fabric.read(link, a.buffer(0, 0), 0, {}, {8, true});
-        EXPECT_EQ(a.completion(8).status, WorkStatus::ok);
-        linked.expect_working();
-    }
-
     if (a.fabric.capabilities().atomics) {
         const auto old_value = [&](AtomicOperands operands) {
             a.fabric.atomic(link, a.buffer(8, 8), b.address(60000), target, operands, {7, true});
@@ -309,6 +303,34 @@ TEST_P(OnEachBed, ManyReadsOfEveryShortLengthCrossEachOther) {
     auto other = std::async(std::launch::async, [&] { read_from(b, linked.at_b, a); });
     read_from(a, linked.at_a, b);
     other.get();
+}
+
+// On siw, a read of no bytes broke the link if its target was sending.
+TEST_P(OnEachBed, AProbeIsAnsweredWhileItsTargetSends) {
+    Rank a(1, settings);
+    Rank b(2, settings);
+    a.connect(b);
+    Linked linked(a, b);
+    Link& prober = a.fabric.link(linked.at_a.link);
+    const auto target = b.target(linked.at_b, a);
+    std::atomic<bool> probing = true;
+    auto sender = std::async(std::launch::async, [&] {
+        while (probing) {
+            b.fabric.write(b.fabric.link(linked.at_b.link), b.buffer(0, 20000), a.address(0), target,
+                           {5, true});
+            ASSERT_EQ(b.completion(5).status, WorkStatus::ok);
+        }
+    });
+    WorkStatus status = WorkStatus::ok;
+    for (int probes = 0; probes < 300 && status == WorkStatus::ok; ++probes) {
+        linked.at_a.traits.completes_remotely ? a.fabric.write(prober, {}, 0, {}, {6, true})
+                                              : a.fabric.read(prober, a.buffer(0, 0), 0, {}, {6, true});
+        status = a.completion(6).status;
+    }
+    probing = false;
+    sender.get();
+    ASSERT_EQ(status, WorkStatus::ok);
+    linked.expect_working();
 }
 
 /// Not a test: the other process of the next one. It writes its address, stops, and then accepts one link.

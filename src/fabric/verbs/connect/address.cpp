@@ -42,7 +42,7 @@ void optional_fields(auto& codec, auto& port, ConnectorChoice connector) {
     }
     if (connector == ConnectorChoice::ud) {
         codec(port.queue_pair, port.datagram_queue_pair);
-    } else if (port.link_layer != LinkLayer::iwarp) {
+    } else {
         codec(port.proof_address, port.proof_key);
     }
 }

@@ -37,7 +37,7 @@ struct PortAddress {
     // With the UD connector.
     std::uint32_t queue_pair = 0; ///< For handshakes.
     std::uint32_t datagram_queue_pair = 0;
-    // With rdma_cm, but not on iWARP: memory that anyone may write and read, to prove a path.
+    // With rdma_cm: memory that anyone may write and read, to prove a path.
     std::uint64_t proof_address = 0;
     std::uint32_t proof_key = 0;
     std::vector<Locator> locators; ///< Best first.

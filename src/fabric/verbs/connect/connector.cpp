@@ -103,9 +103,9 @@ void Connector::join(const Attempt& attempt, const End& other) {
         .completes_remotely = !local.is_iwarp(),
         .degraded = other.terms.degraded,
     };
+    link.proof = {attempt.path.proof_address, attempt.path.proof_key, other.terms.mtu};
     if (attempt.initiator && proof(attempt) == Proof::by_link) {
         link.state = Link::State::proving;
-        link.proof = {attempt.path.proof_address, attempt.path.proof_key, other.terms.mtu};
     }
     services_.liveness.forget(attempt.peer);
     if (services_.log.shows(Verbosity::connections)) {

@@ -132,7 +132,7 @@ LocalPort::LocalPort(Adapter& owner, Port facts, const RailPlan& plan)
     if (plan.shared_receives) {
         make_shared_queue(plan.settings.receive_buffers_max);
     }
-    if (plan.connector == ConnectorChoice::rdmacm && !is_iwarp()) {
+    if (plan.connector == ConnectorChoice::rdmacm) {
         proof_page = make_pages(largest_mtu,
                                 IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ);
     }

@@ -83,7 +83,7 @@ public:
     CompletionChannel wakeups; ///< Readable after a completion, if `completions` was armed.
     CompletionQueue completions;
     SharedQueue receives; ///< Null when each link has its own.
-    /// With rdma_cm on InfiniBand and RoCE: where peers write and read a full-size packet, to prove a path.
+    /// With rdma_cm: what peers write and read to prove a path, before they have any other key of ours.
     std::optional<OwnPages> proof_page;
     std::uint32_t completion_capacity; ///< For the protocol's requests.
     std::uint32_t max_inline;

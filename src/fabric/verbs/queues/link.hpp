@@ -15,7 +15,7 @@ struct Link {
         failed,    ///< Likewise for `link_failed`.
     };
 
-    /// Where the peer lets a path be proved.
+    /// Where the peer lets a path be proved. Only the initiator knows it.
     struct ProofTarget {
         std::uint64_t address = 0;
         std::uint32_t key = 0;
@@ -68,7 +68,7 @@ struct Link {
         int pieces = 1;
         if (may_inline && buffer.length - 1 < max_inline) { // A length of 0 wraps, and is not inline.
             flags |= IBV_SEND_INLINE;
-        } else if (buffer.length != 0 || opcode == IBV_WR_RDMA_READ) { // iWARP reads take exactly one piece.
+        } else if (buffer.length != 0) {
             piece.lkey = buffer.registration->local_keys[route.local];
         } else {
             pieces = 0; // To some devices a piece of length 0 means 2 GiB.

@@ -27,7 +27,7 @@ public:
         : blocks_(port.make_pages(send_depth * block_size, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)),
           depth_(send_depth) {}
 
-    static bool is_short(std::uint32_t length) { return length != 0 && length <= block_size / 2; }
+    static bool is_short(std::uint32_t length) { return length <= block_size / 2; }
 
     /// The read to post instead, with the same id, and signalled.
     Wide widen(Buffer buffer, std::uint64_t address, Work work) {
