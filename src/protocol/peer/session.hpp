@@ -223,6 +223,7 @@ private:
         std::optional<Time> failed;
         std::uint64_t seen_retired = 0;
         std::uint64_t periods_stuck = 0;
+        bool hello_overdue = false;
         /// The stream's message count, and the link's credits spent, when teardown last probed it.
         std::optional<std::pair<std::uint64_t, std::uint32_t>> probed_after;
     };

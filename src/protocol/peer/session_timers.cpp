@@ -3,6 +3,7 @@
 #include "protocol/peer/session.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace ibring {
 namespace {
@@ -148,8 +149,10 @@ void Session::keep_alive(Time now) {
             if (!link->queue().awaits_completion()) {
                 [[maybe_unused]] const Blocked skipped = link->probe(); // The next period tries again.
             }
-        } else if (2 * (now - link->opened()) >= std::chrono::seconds(context_.settings.peer_timeout)) {
-            // An accepted iWARP link cannot even be probed until then. One that we ask for can.
+        } else if (2 * (now - link->opened()) >= std::chrono::seconds(context_.settings.peer_timeout) &&
+                   std::exchange(watch_of(*link).hello_overdue, true)) {
+            // An accepted iWARP link cannot be probed without the hello. One that we ask for can.
+            // It gets a period more, since this rank may have been stopped with the hello still unread.
             link->note_fault({.cause = "the peer opened a link and never said hello"});
             services_.rails.touch(*link);
         }

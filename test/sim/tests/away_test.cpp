@@ -96,6 +96,24 @@ TEST(Away, APeerThatTheHostAbandonsIsNotReportedThoughTheThreadFoundItDead) {
     EXPECT_EQ(reports, 0);
 }
 
+TEST(Away, ARankStoppedWhileItAcceptsALinkKeepsTheLink) {
+    Job job(2, {}, {iwarp});
+    job.send(0, 1);
+    const auto accepted = [&]() -> const Link* {
+        const Session* session = job[1].counters.connections == 0 ? nullptr : job[1].session(0);
+        return session != nullptr ? session->links().front() : nullptr;
+    };
+    ASSERT_TRUE(job.cluster.run_until([&] { return accepted() != nullptr; }, 1s));
+    job[0].stop(2s);
+    job.send(1, 0);
+    job[1].pause(90s); // Its thread looks at the time before it polls.
+    job.cluster.run_for(1500ms);
+    ASSERT_FALSE(accepted()->can_probe());
+    job[1].node.stopped_until = job[1].node.now() + 1min;
+    job.deliver_all(2min);
+    EXPECT_EQ(job[0].counters.link_failures + job[1].counters.link_failures, 0);
+}
+
 TEST(Away, AGetPassesTransfersThatWaitForAStoppedOwner) {
     ProcessSpec spec;
     spec.settings.burst_limit = 0;
