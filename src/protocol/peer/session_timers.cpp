@@ -146,7 +146,9 @@ void Session::keep_alive(Time now) {
     }
     for (Link* link : links_) {
         if (link->can_probe()) {
-            if (!link->queue().awaits_completion()) {
+            // siw overlooks what arrives while it is still accepting the link, until more follows.
+            const bool needs_nudge = link->traits().initiator_speaks_first && !link->has_heard();
+            if (needs_nudge || !link->queue().awaits_completion()) {
                 [[maybe_unused]] const Blocked skipped = link->probe(); // The next period tries again.
             }
         } else if (2 * (now - link->opened()) >= std::chrono::seconds(context_.settings.peer_timeout) &&

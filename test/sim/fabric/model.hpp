@@ -76,6 +76,8 @@ struct Mischief {
     bool fragments = false; ///< A request's bytes land piece by piece.
     /// Processes see no time pass, so no timer can make up for a lost wake-up.
     bool stopped_clocks = false;
+    /// As on siw: what a link's initiator sends this early is noticed only when more follows later.
+    Time deaf_after_accept{};
     std::uint32_t lost_handshakes = 0;      ///< One in this many.
     std::uint32_t failed_registrations = 0; ///< One in this many.
     std::uint32_t lost_datagrams = 0; ///< One in this many; as many are repeated, and as many long delayed.

@@ -31,6 +31,7 @@ PostedReceive accept_receive(Node& node, Rail rail, const Receive& receive) {
 void QueuePair::open() {
     const Device& device = node.network.model.device;
     state = State::open;
+    opened_ = node.network.clock.now();
     node.links[id] = this;
     traits.max_inline = device.max_inline;
     traits.send_depth = node.send_depth;

@@ -103,6 +103,8 @@ private:
     std::size_t unpolled_receives_ = 0;
     std::optional<PostedReceive> filling_;
     bool heard_a_send_ = false;
+    Time opened_{};
+    bool unnoticed_ = false; ///< The far end was deaf to what `outbound_` holds.
 
     Lane outbound_;  ///< Every request, on its way to the far end.
     Lane responses_; ///< Reads and atomics that have arrived there. Later writes and sends pass them.

@@ -77,7 +77,15 @@ void QueuePair::transmit(const std::shared_ptr<Request>& request) {
             }
         });
     }
+    if (traits.initiator && network.clock.now() < opened_ + network.model.mischief.deaf_after_accept) {
+        outbound_.queue.push_back(request);
+        unnoticed_ = true;
+        return;
+    }
     enqueue(outbound_, request, request->arrival);
+    if (std::exchange(unnoticed_, false)) {
+        resume();
+    }
 }
 
 // Some of what was posted is already on the wire. It lands if the far end is still open by then.

@@ -114,6 +114,13 @@ TEST(Away, ARankStoppedWhileItAcceptsALinkKeepsTheLink) {
     EXPECT_EQ(job[0].counters.link_failures + job[1].counters.link_failures, 0);
 }
 
+TEST(Away, ALinkOpensThoughItsAcceptorMissedTheFirstBytes) {
+    Job job(2, {}, {.device = iwarp, .mischief = {.deaf_after_accept = 2500ms}});
+    job.send(0, 1);
+    job.deliver_all(5s);
+    EXPECT_EQ(job[0].counters.link_failures + job[1].counters.link_failures, 0);
+}
+
 TEST(Away, AGetPassesTransfersThatWaitForAStoppedOwner) {
     ProcessSpec spec;
     spec.settings.burst_limit = 0;
