@@ -68,6 +68,12 @@ void expect_every_operation(Linked& linked) {
     EXPECT_EQ(a.completion(6).status, WorkStatus::ok);
     linked.expect_working(); // On iWARP only this shows that the peer took the empty write.
 
+    if (!at_a.traits.completes_remotely) {
+        a.fabric.read(link, a.buffer(0, 0), 0, {}, {8, true});
+        EXPECT_EQ(a.completion(8).status, WorkStatus::ok);
+        linked.expect_working();
+    }
+
     if (a.fabric.capabilities().atomics) {
         const auto old_value = [&](AtomicOperands operands) {
             a.fabric.atomic(link, a.buffer(8, 8), b.address(60000), target, operands, {7, true});
