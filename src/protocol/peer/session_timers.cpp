@@ -155,7 +155,7 @@ void Session::keep_alive(Time now) {
                    std::exchange(watch_of(*link).hello_overdue, true)) {
             // An accepted iWARP link cannot be probed without the hello. One that we ask for can.
             // It gets a period more, since this rank may have been stopped with the hello still unread.
-            link->note_fault({.cause = "the peer opened a link and never said hello"});
+            link->note_fault({.cause = "the peer opened a link and never spoke"});
             services_.rails.touch(*link);
         }
     }
