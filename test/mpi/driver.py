@@ -12,6 +12,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -142,12 +143,13 @@ def on_every_host(options: argparse.Namespace, bed: Bed, script: str | None) -> 
         subprocess.run([*in_guest(options, bed, host), "sh", "-ec", str(script)], check=True)
 
 
-def run_job(options: argparse.Namespace, bed: Bed) -> Outcome:
+def run_job(options: argparse.Namespace, bed: Bed, scratch: str) -> Outcome:
     command = job_command(options, bed)
     if options.bed == "model":
         command = on_model(options) + command
     print("+", shlex.join(command), flush=True)
-    environment = {**ENVIRONMENT, **os.environ}
+    # A user's mpiruns share one folder under TMPDIR. Each removes it when it is empty, so another can fail to start.
+    environment = {**ENVIRONMENT, **os.environ, "TMPDIR": scratch}
     if bed.script:
         command = in_guest(options, bed) + command
         environment["IBRING_TEST_GUEST"] = "1"  # lets a scenario take links down
@@ -191,7 +193,8 @@ def main() -> int:
     try:
         on_every_host(options, bed, options.before)
         for run in range(1, repeat + 1):
-            outcome = run_job(options, bed)
+            with tempfile.TemporaryDirectory(prefix="ibring-job-", ignore_cleanup_errors=True) as scratch:
+                outcome = run_job(options, bed, scratch)
             print(outcome.out + shortened(outcome.err), end="", flush=True)
             if found := list(faults(outcome, options, bed.fabric)):
                 print(*(f"FAULT in run {run} of {repeat}: {fault}" for fault in found), sep="\n")

@@ -7,6 +7,9 @@ set(profiles ${PROJECT_BINARY_DIR}/share/ibring)
 
 include(Operations.cmake)
 
+ibring_mpi_test(own_session_folder BEDS ucx COMMAND ${launcher} -n 1 printenv PMIX_SERVER_TMPDIR
+  SAYS "/ibring-job-")
+
 # The harness takes a program's plain words for scenarios, so these name their tests with --test.
 set(number "[0-9.]+")
 ibring_mpi_test(bench_verifies BEDS model ucx CORE PROGRAM ibring-bench
