@@ -79,9 +79,11 @@ class Job:
 
 def conduct(entries: dict[str, dict[str, Any]], heats: list[list[list[str]]], remote: bool, seconds: float) -> Any:
     """A heat lists the pairs of an entry's name and a request that take turns with each other."""
-    jobs = {name: Job(socket.gethostname() if remote else LOOPBACK, **entry) for name, entry in entries.items()}
-    for job in jobs.values():
-        job.await_ranks()
+    jobs: dict[str, Job] = {}
+    # One by one: a starting mpirun removes the user's session folder if it is empty, as another has just made it.
+    for name, entry in entries.items():
+        jobs[name] = Job(socket.gethostname() if remote else LOOPBACK, **entry)
+        jobs[name].await_ranks()
     for job in jobs.values():
         job.take_turn(GREETING)
     for heat in heats:

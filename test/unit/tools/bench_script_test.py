@@ -101,6 +101,18 @@ class Conductor(unittest.TestCase):
         self.assertEqual(outcomes["b"]["outputs"]["2"], ["chatter\nend 2\n"] * 2)
         self.assertEqual((outcomes["c"]["status"], outcomes["c"]["output"]), (3, "broke\nbroke\n"))
 
+    def test_no_two_jobs_start_at_once(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            start_alone = f'mkdir {folder}/starting && sleep 0.1 && rmdir {folder}/starting && exec "$@"'
+            entry = {
+                "launcher": ["sh", "-c", start_alone, "sh", *self.LAUNCHER],
+                "program": ["sh", "-c", "while read -r x; do echo end; done"],
+                "last_line": "end",
+                "least_turns": 1,
+            }
+            outcomes = conductor.conduct(dict.fromkeys("abc", entry), [], False, 0)
+        self.assertEqual(outcomes, dict.fromkeys("abc", {"outputs": {conductor.GREETING: ["end\n"]}}))
+
 
 class LineUp(unittest.TestCase):
     def test_absent_peers_are_missing(self) -> None:
