@@ -5,10 +5,17 @@
 // are predefined. If it does not work, as for every floating-point type, a buffer is never freed.
 //
 // The repair turns that attempt off, so every run is read, combined and written under the target's lock.
-// MPI_Compare_and_swap must then take that lock too.
+// MPI_Compare_and_swap must then take that lock too. MPI_Fetch_and_op meets neither defect, so the attempt is
+// on while it runs, unless another thread could be making a call that does.
 #include "mca/workarounds/host_variable.hpp"
 #include "mca/workarounds/ompi_objects.h"
 #include "mca/workarounds/window_repair.hpp"
+
+#include <utility>
+
+extern "C" {
+#include <ompi/mca/osc/osc.h>
+}
 
 namespace ibring::mca {
 namespace {
@@ -16,8 +23,23 @@ namespace {
 class AccumulateRepair final : public WindowRepair {
     int created(const NewWindow& window) override {
         ibring_window_lock_swaps(window.window);
+        if (!opal_using_threads() && ibring_window_longest_atomic_run(window.window) != nullptr) {
+            auto& functions = *static_cast<ompi_osc_base_module_t*>(ibring_window_functions(window.window));
+            fetch_and_op_ = std::exchange(functions.osc_fetch_and_op, fetch_and_op);
+        }
         return MPI_SUCCESS;
     }
+
+    static int fetch_and_op(const void* operand, void* result, MPI_Datatype type, int target,
+                            std::ptrdiff_t displacement, MPI_Op operation, MPI_Win window) noexcept {
+        unsigned long& longest_run = *ibring_window_longest_atomic_run(window);
+        longest_run = operation == MPI_SUM ? 1 : 0; // No other is one of the adapter's.
+        const int status = fetch_and_op_(operand, result, type, target, displacement, operation, window);
+        longest_run = 0;
+        return status;
+    }
+
+    static inline ompi_osc_base_module_fetch_and_op_fn_t fetch_and_op_ = nullptr; ///< osc/rdma's own.
 };
 
 } // namespace

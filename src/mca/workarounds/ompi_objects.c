@@ -4,6 +4,7 @@
 
 #include <ompi/datatype/ompi_datatype.h>
 #include <ompi/group/group.h>
+#include <ompi/mca/osc/osc.h>
 #include <ompi/mca/pml/base/pml_base_request.h>
 #include <ompi/win/win.h>
 
@@ -13,6 +14,19 @@ struct receive_request {
     size_t message_length;
 };
 extern opal_class_t mca_pml_base_recv_request_t_class;
+
+// How osc/rdma's state of a window begins. Its header is not installed.
+struct rdma_window {
+    ompi_osc_base_module_t functions;
+    ompi_win_t* window;
+    opal_mutex_t mutex;
+    int locking_mode;
+    bool options[7];
+    int flavor;
+    size_t size;
+    int displacement_unit;
+    unsigned long longest_atomic_run;
+};
 
 bool ibring_ompi_objects_fit(void) {
     return ompi_group_t_class.cls_sizeof == sizeof(ompi_group_t) &&
@@ -32,6 +46,12 @@ void* ibring_window_functions(struct ompi_win_t* window) {
 // hint's values.
 void ibring_window_lock_swaps(struct ompi_win_t* window) {
     window->w_acc_ops = OMPI_WIN_ACCUMULATE_OPS_SAME_OP + 1;
+}
+
+unsigned long* ibring_window_longest_atomic_run(struct ompi_win_t* window) {
+    struct rdma_window* state = (struct rdma_window*)window->w_osc_module;
+    const bool fits = state->window == window && state->flavor == window->w_flavor;
+    return fits ? &state->longest_atomic_run : NULL;
 }
 
 size_t ibring_receive_length(const void* request) {

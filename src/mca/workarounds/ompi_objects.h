@@ -23,6 +23,10 @@ void* ibring_window_functions(struct ompi_win_t* window);
 /// Makes MPI_Compare_and_swap take the lock that osc/rdma's other accumulate operations take.
 void ibring_window_lock_swaps(struct ompi_win_t* window);
 
+/// This window's copy of osc_rdma_network_max_amo. Only for Open MPI 4.1.1 to 4.1.4, and null if osc/rdma's
+/// fields are not where those releases have them.
+unsigned long* ibring_window_longest_atomic_run(struct ompi_win_t* window);
+
 /// Of a receive request of ob1's that has matched: the bytes that were sent, and those that fit.
 size_t ibring_receive_length(const void* request);
 size_t ibring_receive_capacity(const void* request);

@@ -8,7 +8,7 @@ ibring_mpi_test(window_layouts CORE BEDS model HOSTS 4 RANKS 16 ${program} RUN e
   EXPECT "rank14 puts > 0" "rank14 gets > 0" "rank14 atomics > 0")
 ibring_mpi_test(window_defects CORE BEDS model HOSTS 2 ${program}
   RUN every_rank attach_anew data_like_a_lock get_accumulate_results accumulate_leaks_nothing
-    swaps_take_the_lock short_puts
+    swaps_take_the_lock fetch_and_add_is_one_atomic short_puts
   EXPECT "each puts > 0" "each atomics > 0")
 ibring_mpi_test(window_defects_with_threads CORE BEDS model HOSTS 3 RANKS 4 ${program}
   RUN --threads every_rank attach_anew=3 data_like_a_lock get_accumulate_results

@@ -204,6 +204,28 @@ SCENARIO(swaps_take_the_lock) {
     });
 }
 
+// The adapter adds 64-bit integers. Other types, and the calls that follow, must come out right as well.
+SCENARIO(fetch_and_add_is_one_atomic) {
+    const Window window(Kind::created, 8 * kib);
+    const auto add = [&]<typename Number>(Number term, MPI_Datatype type, MPI_Aint offset) {
+        for (int round = 0; round < 20; ++round) {
+            Number found = -1;
+            MPI_Fetch_and_op(&term, &found, type, partner(), offset, MPI_SUM, window);
+            MPI_Win_flush(partner(), window);
+            CHECK_THAT(found, ==, term * static_cast<Number>(round));
+        }
+    };
+    window.epoch(Sync::lock_all, [&] {
+        add(0.5, MPI_DOUBLE, 0);
+        add(std::int32_t{-3}, MPI_INT32_T, 8);
+        add(std::int64_t{7}, MPI_INT64_T, 12);
+        const ibring::Counters before = counters();
+        add(std::int64_t{1} << 40U, MPI_INT64_T, 24);
+        CHECK_THAT(since(before).gets + since(before).puts, ==, 0);
+    });
+    fetch_and_add_words(window, 1, 3);
+}
+
 // With osc_rdma_acc_use_amo=0, osc/rdma reads and swaps the 8 bytes around the integer.
 SCENARIO(last_integer) {
     const Window window(Kind::created, 3 * sizeof(std::int32_t));
