@@ -73,8 +73,7 @@ ProgressThread::~ProgressThread() {
 
 void ProgressThread::note_polling(Time now) {
     if (now >= next_push_) {
-        next_push_ = now + patience_ / 2;
-        set_alarm(patience_);
+        push_alarm_back(now);
     }
     if (now >= next_look_ && observer_ != nullptr) {
         next_look_ = now + least_patience;
@@ -82,14 +81,25 @@ void ProgressThread::note_polling(Time now) {
     }
 }
 
+// A burst of sends shares one setting. So near an alarm reprograms the CPU's timer, which in a virtual
+// machine can take longer than the send.
 void ProgressThread::expect_work() {
-    next_push_ = {};
-    set_alarm(patience_with_work);
+    const Time now = fabric_.now();
+    if (now >= next_call_) {
+        next_call_ = now + patience_with_work / 2;
+        next_push_ = {};
+        set_alarm(patience_with_work);
+    }
 }
 
 void ProgressThread::note_return() {
     patience_ = was_useful_ ? least_patience : std::min(2 * patience_, most_patience);
-    next_push_ = fabric_.now() + patience_ / 2;
+    push_alarm_back(fabric_.now());
+}
+
+void ProgressThread::push_alarm_back(Time now) {
+    next_push_ = now + patience_ / 2;
+    next_call_ = {};
     set_alarm(patience_);
 }
 

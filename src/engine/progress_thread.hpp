@@ -46,6 +46,7 @@ private:
     void note_return();
 
     // On this thread, but for the first.
+    void push_alarm_back(Time now);
     void set_alarm(Time delay);
     void run();
     /// True if the alarm has gone off.
@@ -64,6 +65,7 @@ private:
     // Guarded by the gate.
     Time patience_; ///< How long the program may be away before the thread takes over.
     Time next_push_{};
+    Time next_call_{}; ///< Until then, the alarm that `expect_work` set will do for more work.
     Time next_look_{};
     Time poll_period_{};
     bool was_useful_ = false;
