@@ -1,5 +1,10 @@
 find_package(GTest REQUIRED)
 
+# These checks on the tests' own pointers would take a third of their compilation. The libraries keep them.
+if(IBRING_SANITIZE STREQUAL "address" AND NOT IBRING_FUZZ)
+  add_compile_options(-fno-sanitize=null,alignment,pointer-overflow,vptr,object-size)
+endif()
+
 # ibring_test(NAME LABEL label SOURCES file... LIBRARIES target... [PORTS statement...]): a GoogleTest program
 # that CTest runs. With PORTS, it runs on those modelled adapters (docs/model.md). A test may have several labels,
 # and one whose name ends in "threads" has that label too.

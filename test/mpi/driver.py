@@ -47,6 +47,8 @@ ENVIRONMENT = {
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     # Should UCX choose TCP, it stays on this machine.
     "UCX_NET_DEVICES": "lo",
+    # Each rank would load these and read the names of all PCI devices, which takes two seconds under ASan.
+    "HWLOC_PLUGINS_BLACKLIST": "hwloc_pci,hwloc_gl,hwloc_opencl",
     # Open MPI leaks, so a leak does not fail the process: verdict.py picks out the plugin's.
     # It reads two frames. Deeper ones are mostly junk, and take a minute to look up.
     "LSAN_OPTIONS": "exitcode=0:malloc_context_size=2",

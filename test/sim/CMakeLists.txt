@@ -13,7 +13,7 @@ add_executable(ibring-sim campaign.cpp main.cpp)
 target_link_libraries(ibring-sim PRIVATE ibring_sim CLI11::CLI11)
 target_compile_options(ibring-sim PRIVATE -O0)
 add_dependencies(sim-tests ibring-sim)
-add_test(NAME sim.seeds COMMAND ibring-sim --seeds 500)
+add_test(NAME sim.seeds COMMAND ibring-sim --seeds $<IF:$<BOOL:${IBRING_SANITIZE}>,150,500>)
 set_tests_properties(sim.seeds PROPERTIES LABELS sim TIMEOUT 300)
 
 ibring_test(sim.protocol LABEL sim LIBRARIES ibring_sim
