@@ -14,6 +14,7 @@ namespace ibring {
     X(queue_sends, count, "Messages sent to a receive queue")                                                \
     X(ring_receives, count, "Messages taken from a ring")                                                    \
     X(queue_receives, count, "Messages taken from a receive queue")                                          \
+    X(direct_sends, count, "Messages that left without passing through ob1")                                 \
     X(waited_sends, count, "Messages that waited for a connection, credits or a buffer")                     \
     X(datagram_sends, count, "Those of queue_sends that went as datagrams")                                  \
     X(datagrams_resent, count, "Datagrams sent again because no acknowledgement came")                       \

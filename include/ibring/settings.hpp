@@ -64,6 +64,7 @@ struct Settings {
     Quirks quirks;
     std::size_t link_threshold = 16; ///< Datagrams that earn a link.
     bool progress_thread = true;
+    bool direct_sends = true;
 
     // Queues
     std::size_t send_depth = 128;

@@ -61,6 +61,8 @@ std::vector<Parameter> make_table() {
          "Datagrams that a rank sends to a peer before it connects. 0 connects at the first"},
         {"progress_thread", 4, boolean(&S::progress_thread),
          "Whether a thread goes on with transfers, backlogs, atomics and failover while the program is outside MPI"},
+        {"direct_sends", 6, boolean(&S::direct_sends),
+         "Whether a short send skips Open MPI's ob1, on the releases that ibring knows, when the program has one thread"},
 
         {"send_depth", 5, count(&S::send_depth, {16, 32768}, "requests"),
          "Size of each link's send queue. Once the queues take a quarter of a locked-memory limit, further links get 16"},

@@ -25,7 +25,7 @@ function(ibring_plugin target symbol)
 endfunction()
 
 ibring_plugin(mca_btl_ibring mca_btl_ibring_component
-  component.cpp refusal.cpp selection.cpp variables.cpp
+  component.cpp refusal.cpp selection.cpp variables.cpp direct/direct_sends.cpp direct/pml_entries.c
   workarounds/accumulate.cpp workarounds/dynamic_lock.cpp workarounds/ompi_objects.c workarounds/own_swap.cpp
   workarounds/rank_table.cpp workarounds/short_receives.cpp workarounds/ulfm_finalize.cpp
   workarounds/window_hook.cpp)

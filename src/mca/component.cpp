@@ -2,6 +2,7 @@
 #include "btl_interface.hpp"
 #include "common/os.hpp"
 #include "common/text.hpp"
+#include "mca/direct/direct_sends.hpp"
 #include "mca/gpu/staging.hpp"
 #include "mca/host_version.hpp"
 #include "mca/modex.hpp"
@@ -112,6 +113,7 @@ void wrap_module(Instance& self, Module& module) {
     self.gpu_staging = stage_gpu_memory(module);
 #endif
     guard_short_receives(module);
+    allow_direct_sends(module);
     self.window_repairs = repair_windows(module);
 }
 
@@ -169,6 +171,7 @@ int finalize(Btl* /*btl*/) noexcept {
         return OPAL_SUCCESS;
     }
     opal_progress_unregister(std::exchange(mca_btl_ibring_component.btl_progress, nullptr));
+    end_direct_sends();
     fabric_in_use = 0;
     Module& module = *self->selection->module;
     module.guarded([&] { module.leave(); });

@@ -1,7 +1,7 @@
 include(Harness.cmake)
 
 ibring_mpi_program(ibring-mpi-test
-  scenarios/container.cpp scenarios/dynamic.cpp scenarios/fabrics.cpp scenarios/floods.cpp
+  scenarios/container.cpp scenarios/direct_sends.cpp scenarios/dynamic.cpp scenarios/fabrics.cpp scenarios/floods.cpp
   scenarios/messages.cpp
   scenarios/one_sided.cpp scenarios/outages.cpp scenarios/paths.cpp scenarios/stopped_target.cpp
   scenarios/threads.cpp)

@@ -70,6 +70,6 @@ if(CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT IBRING_SANITIZE AND TEST_MPI_VERS
    AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   ibring_mpi_test(instructions BEDS ucx TIMEOUT 300
     COMMAND ${script}/instructions "--mpirun-options=--oversubscribe --bind-to none"
-      instructions --contestants ibring --most-instructions 1070
+      instructions --contestants ibring --most-instructions 910
     SAYS "both +[|] +[0-9]")
 endif()
