@@ -7,7 +7,8 @@
 namespace ibring::mca {
 namespace {
 
-Error failure(Module& module, const Peer& peer, std::string_view operation, Status status) {
+[[gnu::cold, gnu::noinline]] Error failure(Module& module, const Peer& peer, std::string_view operation,
+                                           Status status) {
     const std::string subject = fmt::format("{} {}", operation, module.describe(peer.id));
     switch (status) {
     case Status::refused:

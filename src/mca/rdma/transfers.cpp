@@ -13,7 +13,7 @@ bool belongs_to_message(const RdmaCallback& callback) {
            (callback.local_handle == handles.other_buffer() && callback.data != nullptr);
 }
 
-void transfer_done(Operation& operation, Status status) {
+[[gnu::flatten]] void transfer_done(Operation& operation, Status status) {
     auto& request = static_cast<TransferRequest&>(operation);
     const RdmaCallback callback = request.callback;
     const bool get = request.direction == Transfer::Direction::get;

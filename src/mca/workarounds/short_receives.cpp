@@ -60,24 +60,31 @@ void warn_of_unknown_record(const Module& module) {
 }
 
 /// ob1 counts the whole length as received, and raises MPI_ERR_TRUNCATE itself.
+[[gnu::noinline]] int get_message(Btl* btl, Endpoint* endpoint, void* local, std::uint64_t remote,
+                                  OpalHandle* local_handle, OpalHandle* remote_handle, std::size_t length,
+                                  int flags, int order, mca_btl_base_rdma_completion_fn_t function,
+                                  void* context, void* data) noexcept {
+    const auto fitting = fitting_length(data, remote_handle, local, remote, length);
+    if (!fitting) [[unlikely]] {
+        Module& module = Module::of(btl);
+        module.guarded([&] { warn_of_unknown_record(module); });
+        return OPAL_ERR_OUT_OF_RESOURCE; // ob1 has the message sent in fragments, which it checks.
+    }
+    if (*fitting == 0) {
+        function(btl, endpoint, local, local_handle, context, data, OPAL_SUCCESS);
+        return OPAL_SUCCESS;
+    }
+    return unguarded_get(btl, endpoint, local, remote, local_handle, remote_handle, *fitting, flags, order,
+                         function, context, data);
+}
+
+/// Not noexcept, which would make a call of this jump.
 int get(Btl* btl, Endpoint* endpoint, void* local, std::uint64_t remote, OpalHandle* local_handle,
         OpalHandle* remote_handle, std::size_t length, int flags, int order,
-        mca_btl_base_rdma_completion_fn_t function, void* context, void* data) noexcept {
-    Module& module = Module::of(btl);
-    if (local_handle == module.handles.message_buffer()) {
-        const auto fitting = fitting_length(data, remote_handle, local, remote, length);
-        if (!fitting) [[unlikely]] {
-            module.guarded([&] { warn_of_unknown_record(module); });
-            return OPAL_ERR_OUT_OF_RESOURCE; // ob1 has the message sent in fragments, which it checks.
-        }
-        if (*fitting == 0) {
-            function(btl, endpoint, local, local_handle, context, data, OPAL_SUCCESS);
-            return OPAL_SUCCESS;
-        }
-        length = *fitting;
-    }
-    return unguarded_get(btl, endpoint, local, remote, local_handle, remote_handle, length, flags, order,
-                         function, context, data);
+        mca_btl_base_rdma_completion_fn_t function, void* context, void* data) {
+    const auto next = local_handle == Module::of(btl).handles.message_buffer() ? get_message : unguarded_get;
+    return next(btl, endpoint, local, remote, local_handle, remote_handle, length, flags, order, function,
+                context, data);
 }
 
 } // namespace
