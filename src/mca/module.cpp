@@ -21,9 +21,6 @@ namespace {
 
 constexpr std::size_t unlimited = std::numeric_limits<std::size_t>::max();
 
-/// ob1 sends a handle behind a header of at most this size, which is that of a session's first message.
-constexpr std::size_t longest_ob1_header = 88;
-
 constexpr std::chrono::seconds time_to_refuse(10);
 
 void set_limits(Btl& btl, const Settings& settings) {

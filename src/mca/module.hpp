@@ -15,6 +15,9 @@
 
 namespace ibring::mca {
 
+/// That of a session's first message, when a handle follows it.
+inline constexpr std::size_t longest_ob1_header = 88;
+
 class Module final : public Btl, public Host {
 public:
     /// `fabric_setup` is the fabric's words for the stats line. Throws Error.

@@ -11,6 +11,12 @@ static_assert(ibring_match_type == MCA_BTL_TAG_PML + 1);
 
 mca_btl_base_module_sendi_fn_t unwatched_send = nullptr;
 
+/// One that fits a record, and that ob1 too would send without a rendezvous.
+std::size_t longest_message(const Btl& btl) {
+    return std::min(wire::longest_payload(btl.btl_eager_limit) - sizeof(ibring_match_header),
+                    btl.btl_eager_limit - longest_ob1_header);
+}
+
 /// A build for hosts of different architectures has a longer header.
 int watch_for_header(Btl* btl, Endpoint* endpoint, opal_convertor_t* convertor, void* header,
                      std::size_t header_size, std::size_t payload_size, std::uint8_t order,
@@ -19,7 +25,7 @@ int watch_for_header(Btl* btl, Endpoint* endpoint, opal_convertor_t* convertor, 
     if (tag == ibring_match_type && !opal_using_threads()) {
         btl->btl_sendi = unwatched_send;
         if (header_size == sizeof(ibring_match_header)) {
-            ibring_take_send_entries(btl);
+            ibring_take_send_entries(btl, longest_message(*btl));
         }
     }
     return unwatched_send(btl, endpoint, convertor, header, header_size, payload_size, order, flags, tag,
@@ -35,7 +41,7 @@ bool ob1_counts_bytes() {
 /// Apart from its caller, so that the shortest messages pay for none of its registers.
 [[gnu::hot, gnu::noinline]] bool send_by_any_channel(Module& module, Peer& to, Bytes header,
                                                      Bytes data) noexcept {
-    return header.size() + data.size() <= module.btl_eager_limit && module.guarded([&] {
+    return module.guarded([&] {
         const auto lock = module.lock();
         const bool sent = module.engine().try_send(to, ibring_match_type, header, data);
         module.job.counters.direct_sends += sent ? 1 : 0;

@@ -38,9 +38,8 @@ struct ob1_communicator {
     size_t last_probed;
 };
 
-enum { longest_message = 256 }; // As for ob1's own calls of btl_sendi.
-
 static mca_btl_base_module_t* transport;
+static size_t longest_message;
 static mca_pml_base_module_send_fn_t ob1_send;
 static mca_pml_base_module_isend_fn_t ob1_isend;
 
@@ -135,7 +134,7 @@ __attribute__((hot)) static int isend_entry(const void* buffer, size_t count, om
     return OMPI_SUCCESS;
 }
 
-void ibring_take_send_entries(mca_btl_base_module_t* btl) {
+void ibring_take_send_entries(mca_btl_base_module_t* btl, size_t longest) {
     // Whatever stands in front of ob1, to count or log its messages, has changed this name.
     const char* selected = mca_pml_base_selected_component.pmlm_version.mca_component_name;
     if (is_known_build && strcmp(selected, "ob1") == 0 &&
@@ -143,6 +142,7 @@ void ibring_take_send_entries(mca_btl_base_module_t* btl) {
         ompi_proc_t_class.cls_sizeof == sizeof(ompi_proc_t) &&
         mca_bml_base_endpoint_t_class.cls_sizeof == sizeof(mca_bml_base_endpoint_t)) {
         transport = btl;
+        longest_message = longest;
         ob1_send = mca_pml.pml_send;
         ob1_isend = mca_pml.pml_isend;
         mca_pml.pml_send = send_entry;

@@ -25,9 +25,9 @@ struct __attribute__((packed)) ibring_match_header {
 
 enum { ibring_match_type = 0x41 };
 
-/// Takes the entries for the peers that ob1 reaches by `btl` alone. Does nothing unless they are ob1's own,
-/// in a release and a build whose structures are known.
-void ibring_take_send_entries(struct mca_btl_base_module_t* btl);
+/// Takes the entries for messages of up to `longest` bytes, to the peers that ob1 reaches by `btl` alone.
+/// Does nothing unless they are ob1's own, in a release and a build whose structures are known.
+void ibring_take_send_entries(struct mca_btl_base_module_t* btl, size_t longest);
 void ibring_return_send_entries(void);
 
 /// The transport's side. Either the message is on its way, or nothing has happened.
