@@ -29,7 +29,9 @@ std::vector<std::byte> Application::random_payload() {
 bool Application::try_send(PeerId to, Expected& expected) {
     const Bytes bytes = expected.bytes;
     const std::size_t cut = random_.below(std::min<std::size_t>(bytes.size(), 64) + 1);
-    if (!process.engine().try_send(peer(to), expected.tag, bytes.first(cut), bytes.subspan(cut))) {
+    Engine& engine = process.engine();
+    if (!Engine::try_express(peer(to), expected.tag, bytes.first(cut), bytes.subspan(cut)) &&
+        !engine.try_send(peer(to), expected.tag, bytes.first(cut), bytes.subspan(cut))) {
         return false;
     }
     scenario_[to].neighbours_[process.id()].inbox.push_back(std::move(expected));
