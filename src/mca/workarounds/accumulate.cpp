@@ -23,7 +23,9 @@ namespace {
 class AccumulateRepair final : public WindowRepair {
     int created(const NewWindow& window) override {
         ibring_window_lock_swaps(window.window);
-        if (!opal_using_threads() && ibring_window_longest_atomic_run(window.window) != nullptr) {
+        // Only on ibring: Open MPI's shared memory would add complex numbers as integers.
+        if (!window.members.empty() && !opal_using_threads() &&
+            ibring_window_longest_atomic_run(window.window) != nullptr) {
             auto& functions = *static_cast<ompi_osc_base_module_t*>(ibring_window_functions(window.window));
             fetch_and_op_ = std::exchange(functions.osc_fetch_and_op, fetch_and_op);
         }

@@ -18,6 +18,9 @@ ibring_mpi_test(window_defects_without_atomics BEDS model HOSTS 3 RANKS 4 PORTS 
   RUN every_rank attach_anew last_integer
   MCA osc_rdma_acc_use_amo=0
   EXPECT "each puts > 0" "each message_atomics > 0")
+if(TEST_MPI_VERSION VERSION_LESS 4.1.5)
+  ibring_mpi_test(window_of_complex BEDS model HOSTS 2 RANKS 4 ${program} RUN fetch_and_add_complex)
+endif()
 
 ibring_mpi_test(short_receives CORE BEDS model ucx ${program} RUN short_receives EXPECT "rank1 gets > 0")
 ibring_mpi_test(short_receives_when_writing BEDS model ${program} RUN short_receives SET rendezvous=write

@@ -7,6 +7,7 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <complex>
 #include <limits>
 #include <numeric>
 #include <thread>
@@ -224,6 +225,26 @@ SCENARIO(fetch_and_add_is_one_atomic) {
         CHECK_THAT(since(before).gets + since(before).puts, ==, 0);
     });
     fetch_and_add_words(window, 1, 3);
+}
+
+// Open MPI's shared memory would add these as one integer. Needs two ranks on each host.
+SCENARIO(fetch_and_add_complex) {
+    MPI_Comm host = MPI_COMM_NULL;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    for (MPI_Comm comm : {host, MPI_COMM_WORLD}) {
+        const Window window(Kind::created, 8, comm);
+        const int target = comm == host ? 1 - rank() % 2 : partner();
+        const std::complex<float> term(1, 2);
+        window.epoch(Sync::lock_all, [&] {
+            for (int round = 0; round < 3; ++round) {
+                std::complex<float> found;
+                MPI_Fetch_and_op(&term, &found, MPI_C_FLOAT_COMPLEX, target, 0, MPI_SUM, window);
+                MPI_Win_flush(target, window);
+                CHECK(found == term * static_cast<float>(round));
+            }
+        });
+    }
+    MPI_Comm_free(&host);
 }
 
 // With osc_rdma_acc_use_amo=0, osc/rdma reads and swaps the 8 bytes around the integer.
