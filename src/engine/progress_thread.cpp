@@ -85,8 +85,8 @@ void ProgressThread::note_polling(Time now) {
 // machine can take longer than the send.
 void ProgressThread::expect_work() {
     const Time now = fabric_.now();
-    if (now >= next_call_) {
-        next_call_ = now + patience_with_work / 2;
+    if (now >= next_call_.load(std::memory_order_relaxed)) {
+        next_call_.store(now + patience_with_work / 2, std::memory_order_relaxed);
         next_push_ = {};
         set_alarm(patience_with_work);
     }
@@ -99,7 +99,7 @@ void ProgressThread::note_return() {
 
 void ProgressThread::push_alarm_back(Time now) {
     next_push_ = now + patience_ / 2;
-    next_call_ = {};
+    next_call_ = Time{};
     set_alarm(patience_);
 }
 
@@ -123,6 +123,7 @@ void ProgressThread::run() {
                 engine_.take_over();
             } else {
                 set_alarm(least_patience); // The program is in a long call.
+                next_call_ = Time{};
             }
         }
         try {

@@ -61,11 +61,12 @@ private:
     Observer* observer_;
     OwnedDescriptor alarm_;
     std::atomic<bool> stopping_ = false;
+    /// Until then, the alarm that `expect_work` set will do for more work. Whoever sets another clears it.
+    std::atomic<Time> next_call_{};
 
     // Guarded by the gate.
     Time patience_; ///< How long the program may be away before the thread takes over.
     Time next_push_{};
-    Time next_call_{}; ///< Until then, the alarm that `expect_work` set will do for more work.
     Time next_look_{};
     Time poll_period_{};
     bool was_useful_ = false;
