@@ -69,6 +69,11 @@ Region& Offers::offer(std::byte* base, std::size_t length, RegionUse use, const 
 
 void Offers::pin_source(Offer& offer, std::byte* base) {
     const std::size_t length = offer.handle.length;
+    // Pushed whole, it needs no check of the cache at either end, each of which is a system call.
+    if (last_was_lone_ && length <= wire::longest_push && pinning_.wire_hides_copies() &&
+        offer.to != nullptr && may_push(offer.to->session(), length)) {
+        return;
+    }
     Pinning::Choice choice = pinning_.choose(base, length, Access::remote_read);
     offer.whole = std::move(choice.whole);
     if (offer.whole || choice.copy) {
@@ -110,13 +115,17 @@ void Offers::warn_of_unpinned(const Offer& window) {
     }
 }
 
+/// Beside other transfers, a round trip is hidden anyway, and the copy would only take the CPU.
+bool Offers::may_push(const Session* to, std::uint64_t length) const {
+    return sources_ == 1 && to != nullptr && to->carrier() != nullptr && context_.capabilities.pins_pages &&
+           length <= context_.settings.burst_limit;
+}
+
 void Offers::push(Region& source, Reader& reader) {
     Handle& handle = source.handle;
-    // Beside other transfers, a round trip is hidden anyway, and the copy would only take the CPU. The first
-    // source of an exchange looks lone, but its forerunner was not.
+    // The first source of an exchange looks lone, but its forerunner was not.
     const bool follows_lone_source = std::exchange(last_was_lone_, sources_ == 1);
-    if (sources_ != 1 || reader.session_.carrier() == nullptr || !context_.capabilities.pins_pages ||
-        handle.length > context_.settings.burst_limit) {
+    if (!may_push(&reader.session_, handle.length)) {
         return;
     }
     if (handle.pinned_length == 0) {

@@ -82,6 +82,7 @@ private:
 
     Offer* find(const Peer& peer, std::uint64_t name, std::uint64_t address, std::uint64_t length,
                 RegionUse as);
+    [[nodiscard]] bool may_push(const Session* to, std::uint64_t length) const;
     void pin_source(Offer& offer, std::byte* base);
     void pin_target(Offer& offer, std::byte* base);
     void warn_of_unpinned(const Offer& window);

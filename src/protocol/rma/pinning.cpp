@@ -40,6 +40,10 @@ bool Pinning::prefers_copy(std::size_t length) const {
         {pinning.fixed_ns + unpinning.fixed_ns, pinning.ns_per_byte + unpinning.ns_per_byte});
 }
 
+bool Pinning::wire_hides_copies() const {
+    return copy_ns_per_byte * megabits_ <= 8000;
+}
+
 [[gnu::noinline]] Pinning::Choice Pinning::choose(std::byte* base, std::size_t length, Access access) {
     const Sighting sighting = context_.memory.sight(base, length, access);
     const bool is_cached = sighting.kind == Sighting::Kind::cached;

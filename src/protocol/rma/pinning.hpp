@@ -48,6 +48,8 @@ public:
 
     /// Whether copying a buffer that is not registered is quicker than registering it at both ends.
     [[nodiscard]] bool prefers_copy(std::size_t length) const;
+    /// Whether a core copies faster than the wire carries, so that the copies at both ends cost no time.
+    [[nodiscard]] bool wire_hides_copies() const;
     /// Counts one use of the buffer.
     Choice choose(std::byte* base, std::size_t length, Access access);
     /// Empty if refused.

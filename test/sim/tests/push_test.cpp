@@ -92,6 +92,23 @@ TEST_F(Push, ThatIsWithdrawnHarmsNoLaterOne) {
     EXPECT_TRUE(job[0].warnings.empty());
 }
 
+TEST(PushOfAReusedSource, IsWholeOnlyWhereTheWireIsSlowerThanCopying) {
+    for (const std::uint32_t megabits : {50'000, 100'000}) {
+        ProcessSpec spec;
+        spec.ports = {{.megabits = megabits}};
+        Job job(2, spec);
+        job.warm_up(1, 0, true);
+        const auto bytes = job.buffer(64 * kib, std::byte{7});
+        for (int use = 0; use < 6; ++use) {
+            Source source(job, bytes);
+            source.expect_read(bytes.size());
+            source.withdraw();
+        }
+        EXPECT_EQ(job[1].counters.cache_hits > 0, megabits == 100'000);
+        EXPECT_EQ(job[0].counters.rail0_bytes > 0, megabits == 100'000);
+    }
+}
+
 TEST(PushInbox, AsksAgainForWhatASleepingSessionDropped) {
     PushInbox awake(0);
     ASSERT_TRUE(awake.keep(7, noise(100, 1)));
