@@ -72,6 +72,9 @@ ProgressThread::~ProgressThread() {
 }
 
 void ProgressThread::note_polling(Time now) {
+    if (called_at_ && now - *std::exchange(called_at_, std::nullopt) > patience_with_work) {
+        spent_in_vain_ = {};
+    }
     if (now >= next_push_) {
         push_alarm_back(now);
     }
@@ -81,14 +84,17 @@ void ProgressThread::note_polling(Time now) {
     }
 }
 
-// A burst of sends shares one setting. So near an alarm reprograms the CPU's timer, which in a virtual
-// machine can take longer than the send.
+// So near an alarm reprograms the CPU's timer, which in a virtual machine can take longer than the send. A
+// burst of sends shares one setting. A program that always waits for its sends gets none, once they have cost
+// it as much as one late takeover would.
 void ProgressThread::expect_work() {
     const Time now = fabric_.now();
-    if (now >= next_call_.load(std::memory_order_relaxed)) {
+    called_at_ = now;
+    if (spent_in_vain_ < least_patience && now >= next_call_.load(std::memory_order_relaxed)) {
         next_call_.store(now + patience_with_work / 2, std::memory_order_relaxed);
         next_push_ = {};
         set_alarm(patience_with_work);
+        spent_in_vain_ += fabric_.now() - now;
     }
 }
 

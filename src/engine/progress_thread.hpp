@@ -67,6 +67,8 @@ private:
     // Guarded by the gate.
     Time patience_; ///< How long the program may be away before the thread takes over.
     Time next_push_{};
+    std::optional<Time> called_at_; ///< The last `expect_work`, until the program polls.
+    Time spent_in_vain_{}; ///< On near alarms, since the program last stayed away long enough for one.
     Time next_look_{};
     Time poll_period_{};
     bool was_useful_ = false;
