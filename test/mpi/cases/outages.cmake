@@ -3,14 +3,18 @@ set(restore "ip link set rail0 up && ip link set rail1 up")
 set(recovered "each peer_failures == 0" "sum link_failures > 0")
 set(two_rails HOSTS 2 PORTS model1)
 
-ibring_mpi_test(striped BEDS model ${two_rails} RUN striped)
+ibring_mpi_test(striped BEDS model ${two_rails} RUN rail_is_used=0 rail_is_used=1 striped)
 
 # Rail 0 carries the records, so some are certain to need a replay. Rail 1 may fail between two chunks.
 set(rail0_shows "sum replayed_records > 0")
 set(rail1_shows "each rail0_bytes > rail1_bytes")
+set(rail0_ports model1)
+set(rail1_ports "model1 lose_first_datagrams=2") # Its link opens late, as on a busy machine.
 foreach(rail 0 1)
-  set(fails RUN rail_fails=${rail} rail_returns=${rail} EXPECT ${recovered} ${rail${rail}_shows} "each connections > 2")
-  ibring_mpi_test(rail${rail}_fails THREADS BEDS model ${two_rails} ${fails} SAYS "warning.*model${rail}")
+  set(fails RUN rail_is_used=${rail} rail_fails=${rail} rail_returns=${rail}
+    EXPECT ${recovered} ${rail${rail}_shows} "each connections > 2")
+  ibring_mpi_test(rail${rail}_fails THREADS BEDS model HOSTS 2 PORTS ${rail${rail}_ports} ${fails}
+    SAYS "warning.*model${rail}")
   ibring_mpi_test(rail${rail}_fails SOAK hosts AFTER ${restore} ${fails}
     SAYS "warning.*rxe${rail}")
   set(counters RANKS 4 RUN counters_through_a_cut=${rail} MAY_SAY "warning.*link to rank"

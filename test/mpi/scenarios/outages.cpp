@@ -1,7 +1,6 @@
 // Links that go down under a running job. The argument is the rail, whose interface is railN, or
 // whose modelled device is modelN.
 #include "model/control.hpp"
-#include "support/counters.hpp"
 #include "support/harness.hpp"
 #include "support/stream.hpp"
 #include "support/window.hpp"
@@ -68,11 +67,6 @@ void take_down_for_a_second() {
     set_link(true);
 }
 
-std::uint64_t bytes_on_rail() {
-    const auto now = counters();
-    return argument() == "0" ? now.rail0_bytes : now.rail1_bytes;
-}
-
 } // namespace
 
 // The link stays down.
@@ -81,27 +75,21 @@ SCENARIO(rail_fails) {
     interrupted_traffic(2, [] {});
 }
 
-// Ends only when every rank has moved bytes on the rail again.
 SCENARIO(rail_returns) {
-    const std::uint64_t before = bytes_on_rail();
     set_link(true);
-    const Buffer out(4 * mib, 1);
-    const Buffer in(out.size(), 3);
-    int used = 0;
-    for (Seed round = 0; used == 0; ++round) {
-        exchange(out.bytes(), in.bytes(), round, partner());
-        used = bytes_on_rail() > before ? 1 : 0;
-        MPI_Allreduce(MPI_IN_PLACE, &used, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
-    }
+    use_rail(argument_or(0));
+}
+
+SCENARIO(rail_is_used) {
+    use_rail(argument_or(0));
 }
 
 // Every rank raises a counter at each end of the cut, and each count must be fetched exactly once.
 SCENARIO(counters_through_a_cut) {
     constexpr int turns = 60;
     const Window window(Kind::created, 8);
-    const Buffer out(4 * mib); // So that both rails have links when one is cut.
-    const Buffer in(out.size());
-    exchange(out.bytes(), in.bytes(), 1, (rank() + ranks() / 2) % ranks());
+    use_rail(0);
+    use_rail(1);
     const std::array owners{0, ranks() - 1};
     std::array<std::vector<std::int64_t>, 2> fetched;
     MPI_Win_lock_all(0, window);

@@ -75,6 +75,19 @@ void earn_rings() {
     }
 }
 
+void use_rail(std::size_t rail) {
+    const ibring::Counters before = counters();
+    const Buffer out(4 * mib, 1);
+    const Buffer in(out.size(), 3);
+    Seed round = 0;
+    for (int everywhere = 0; everywhere == 0; ++round) {
+        exchange(out.bytes(), in.bytes(), round, partner());
+        const ibring::Counters moved = since(before);
+        const int here = (rail == 0 ? moved.rail0_bytes : moved.rail1_bytes) > 0 ? 1 : 0;
+        MPI_Allreduce(&here, &everywhere, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    }
+}
+
 void wait_for_first_bytes(Bytes bytes, MPI_Request& request) {
     const volatile auto* first = reinterpret_cast<const volatile std::uint64_t*>(bytes.data());
     while (*first == 0) {

@@ -44,6 +44,10 @@ void ping_pong(int round_trips, int peer);
 /// that, since datagrams carry them while the links open.
 void earn_rings();
 
+/// Long messages between partners, until every rank has moved more bytes on rail 0 or 1. No number of them
+/// would ensure that, since another rail carries them while the link opens.
+void use_rail(std::size_t rail);
+
 /// Makes progress until the start of a long message has landed in `bytes`, which must have held zeros.
 void wait_for_first_bytes(Bytes bytes, MPI_Request& request);
 
