@@ -114,7 +114,7 @@ SCENARIO(short_sends_by_communicator) {
             trade(50, 0, across);
         }
 
-        // ob1 stops numbering then.
+        // ob1 stops numbering then, but for that of 5.0, which loses the assertion.
         MPI_Info info = MPI_INFO_NULL;
         MPI_Info_create(&info);
         MPI_Info_set(info, "mpi_assert_allow_overtaking", "true");
@@ -123,7 +123,7 @@ SCENARIO(short_sends_by_communicator) {
         MPI_Barrier(across);
         const ibring::Counters before = counters();
         trade(50, other, pair);
-        CHECK_THAT(since(before).direct_sends, ==, 0);
+        CHECK(since(before).direct_sends == 0 || OMPI_MAJOR_VERSION == 5);
 
         MPI_Comm_free(&across);
         MPI_Comm_free(&pair);
