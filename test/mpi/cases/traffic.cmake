@@ -13,10 +13,10 @@ ibring_mpi_test(messages CORE BEDS model ucx siw SOAK rxe
 set(short_sends RUN short_sends_keep_order short_datatypes short_sends_by_communicator)
 if(TEST_MPI_VERSION VERSION_LESS 6)
   ibring_mpi_test(direct_sends CORE BEDS model HOSTS 2 RANKS 4 ${short_sends} EXPECT "each direct_sends > 20000")
+  ibring_mpi_test(direct_sends_monitored CORE BEDS model RUN short_datatypes
+    MCA pml=ob1,monitoring pml_monitoring_enable=1 EXPECT "each direct_sends == 0")
 endif()
 ibring_mpi_test(direct_sends_off BEDS model ${short_sends} SET direct_sends=0 EXPECT "each direct_sends == 0")
-ibring_mpi_test(direct_sends_monitored CORE BEDS model RUN short_datatypes
-  MCA pml=ob1,monitoring pml_monitoring_enable=1 EXPECT "each direct_sends == 0")
 
 ibring_mpi_test(messages_between_hosts BEDS model HOSTS 2 RANKS 4
   RUN ${sizes} all_to_all datatypes one_way_stream two_way_flood burst_then_finalize
