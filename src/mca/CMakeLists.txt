@@ -31,7 +31,7 @@ ibring_plugin(mca_btl_ibring mca_btl_ibring_component
   workarounds/window_hook.cpp)
 if(IBRING_OMPI_SERIES GREATER_EQUAL 5)
   target_sources(mca_btl_ibring PRIVATE gpu/host_blocks.cpp gpu/pipeline.cpp gpu/staging.cpp
-    workarounds/session_restart.cpp)
+    workarounds/cancelled_sends.cpp workarounds/session_restart.cpp)
 endif()
 target_compile_definitions(mca_btl_ibring PRIVATE OMPI_SKIP_MPICXX)
 target_link_libraries(mca_btl_ibring PRIVATE ibring_mca ibring_verbs ${CMAKE_DL_LIBS})

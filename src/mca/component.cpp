@@ -112,6 +112,9 @@ void wrap_module(Instance& self, Module& module) {
 #if OPAL_MAJOR_VERSION >= 5
     self.gpu_staging = stage_gpu_memory(module);
 #endif
+#if OPAL_MAJOR_VERSION >= 6
+    hush_cancelled_sends(module);
+#endif
     guard_short_receives(module);
     allow_direct_sends(module);
     self.window_repairs = repair_windows(module);

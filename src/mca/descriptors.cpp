@@ -6,7 +6,10 @@ namespace ibring::mca {
 namespace {
 
 void message_done(Operation& operation, Status status) {
-    finish(static_cast<Descriptor&>(operation), true, status == Status::ok ? OPAL_SUCCESS : OPAL_ERR_UNREACH);
+    auto& descriptor = static_cast<Descriptor&>(operation);
+    const auto is_given_up = descriptor.module->is_given_up;
+    finish(descriptor, is_given_up == nullptr || !is_given_up(descriptor),
+           status == Status::ok ? OPAL_SUCCESS : OPAL_ERR_UNREACH);
 }
 
 /// Has `size` bytes of its own, followed by `borrowed`.

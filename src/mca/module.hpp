@@ -74,6 +74,8 @@ public:
     Handles handles;
     PeerFailures failures{*this};
     mca_btl_base_module_error_cb_fn_t error_callback = nullptr;
+    /// Says that a message which had to wait must get no callback. May be null.
+    bool (*is_given_up)(const Descriptor&) = nullptr;
 
     /// For the component's btl_progress.
     mca_btl_base_component_progress_fn_t progress_function = nullptr;

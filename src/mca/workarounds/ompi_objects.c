@@ -54,6 +54,11 @@ unsigned long* ibring_window_longest_atomic_run(struct ompi_win_t* window) {
     return fits ? &state->longest_atomic_run : NULL;
 }
 
+bool ibring_request_has_failed(const void* request) {
+    const ompi_request_t* base = request;
+    return REQUEST_COMPLETE(base) && base->req_status.MPI_ERROR != MPI_SUCCESS;
+}
+
 size_t ibring_receive_length(const void* request) {
     return ((const struct receive_request*)request)->message_length;
 }

@@ -27,6 +27,9 @@ void ibring_window_lock_swaps(struct ompi_win_t* window);
 /// fields are not where those releases have them.
 unsigned long* ibring_window_longest_atomic_run(struct ompi_win_t* window);
 
+/// It has been completed with an error, as ULFM does with those that it cancels.
+bool ibring_request_has_failed(const void* request);
+
 /// Of a receive request of ob1's that has matched: the bytes that were sent, and those that fit.
 size_t ibring_receive_length(const void* request);
 size_t ibring_receive_capacity(const void* request);

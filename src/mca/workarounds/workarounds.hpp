@@ -11,6 +11,9 @@ class Module;
 /// Lets the survivors of a death finalize. Every rank must call it, also one that goes on without ibring.
 void skip_finalize_fence_under_ulfm();
 
+/// Keeps the end of a message from ob1, if ob1 has given its send up.
+void hush_cancelled_sends(Module& module);
+
 /// Lets a later session start, if the result lives when Open MPI leaves PMIx.
 [[nodiscard]] std::shared_ptr<void> keep_pmix_socket_open();
 
