@@ -39,7 +39,8 @@ foreach(connector ud rdmacm)
 endforeach()
 
 ibring_mpi_test(crossed_cables BEDS model HOSTS 2 PORTS model1 "node0/model1 network=1" "node1/model0 network=1"
-  RUN all_to_all rail_is_used=0 rail_is_used=1 exchange=4 large_sizes=1048576 EXPECT ${healthy})
+  RUN all_to_all rail_is_used=0 rail_is_used=1 exchange=4 large_sizes=1048576
+  EXPECT ${healthy} "each rail0_bytes > 0" "each rail1_bytes > 0")
 ibring_mpi_test(stopped_peer BEDS model SOAK rxe siw SET peer_timeout=1 RUN stopped_before_contact=11
   EXPECT "each peer_failures == 0")
 
