@@ -44,9 +44,9 @@ private:
     void note_polling(Time now) override;
     void expect_work() override;
     void note_return();
+    void push_alarm_back(Time now);
 
     // On this thread, but for the first.
-    void push_alarm_back(Time now);
     void set_alarm(Time delay);
     void run();
     /// True if the alarm has gone off.
