@@ -3,6 +3,7 @@
 #include "fabric/verbs/connect/ud_socket.hpp"
 
 #include <gmock/gmock.h>
+#include <netinet/in.h>
 
 #include <fstream>
 #include <sstream>
@@ -138,13 +139,31 @@ TEST_F(Model, UnequalPortsAndLostDatagramsAreNoReasonToDegrade) {
     EXPECT_FALSE(a.send_datagram(b, a.buffer(0, 513), {5, false}));
 }
 
+/// A TCP port that refuses connections, and that nobody else can listen on.
+class DeafPort {
+public:
+    DeafPort() {
+        socklen_t length = sizeof address_;
+        EXPECT_EQ(bind(socket_.get(), reinterpret_cast<sockaddr*>(&address_), length), 0);
+        EXPECT_EQ(getsockname(socket_.get(), reinterpret_cast<sockaddr*>(&address_), &length), 0);
+    }
+
+    [[nodiscard]] std::uint16_t number() const { return ntohs(address_.sin_port); }
+
+private:
+    OwnedDescriptor socket_{socket(AF_INET, SOCK_STREAM, 0)};
+    sockaddr_in address_{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+};
+
 TEST_F(Model, SilenceIsBlamedOnThePathOrOnThePeersEnd) {
     Rank a(1, left);
     Rank cut_off(2, right);
-    const auto gone = Rank(3, left).fabric.address();
+    const DeafPort deaf;
+    Address gone = decode_address(Rank(3, left).fabric.address()).value();
+    gone.liveness_port = deaf.number(); // Any program on this machine may take the port that the rank had.
     model::change("model1 silent");
     a.connect(cut_off);
-    a.fabric.connect(3, gone, {});
+    a.fabric.connect(3, encode(gone), {});
     for (int count = 0; count < 2; ++count) {
         const Event failure = a.event(Kind::connect_failed);
         EXPECT_THAT(failure.cause,
