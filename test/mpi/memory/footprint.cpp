@@ -34,6 +34,19 @@ std::int64_t net_registrations(const ibring::Counters& counts) {
     return static_cast<std::int64_t>(counts.registrations - counts.deregistrations);
 }
 
+/// The pinned bytes, on which the kernel and the counter must agree. The progress thread may shrink a list at
+/// any moment, so the kernel is asked between two equal readings.
+std::size_t pinned_by_both_accounts() {
+    for (;;) {
+        const std::size_t counted = counters().pinned_bytes;
+        const std::size_t pinned = status_bytes("VmPin");
+        if (counters().pinned_bytes == counted) {
+            CHECK_THAT(pinned, ==, counted);
+            return pinned;
+        }
+    }
+}
+
 /// Runs `rounds` rounds in five stretches. After the first, nothing may grow. Times are only printed.
 void check_levelling(std::size_t rounds, const std::function<void(std::size_t)>& round) {
     constexpr std::size_t stretches = 5;
@@ -94,17 +107,10 @@ SCENARIO(pinned_after_small_messages) {
     for (Seed round = 0; round < 40; ++round) {
         all_to_all(round % 2 == 0 ? 8 : kib, round);
     }
-    // The progress thread may shrink a list at any moment, so the kernel is asked between two equal readings.
-    ibring::Counters now = since(before);
-    std::size_t pinned = 0;
-    for (std::uint64_t changes = UINT64_MAX; changes != now.registrations + now.deregistrations;) {
-        changes = now.registrations + now.deregistrations;
-        pinned = status_bytes("VmPin");
-        now = since(before);
-    }
+    const std::size_t pinned = pinned_by_both_accounts();
+    const ibring::Counters now = since(before);
     fmt::print("rank {}: VmPin {} KiB, pinned_peak {} KiB\n", rank(), pinned / kib, now.pinned_peak / kib);
     CHECK_THAT(now.rings_granted, >=, ranks() - 1);
-    CHECK_THAT(pinned, ==, now.pinned_bytes);
     CHECK_THAT(now.pinned_peak, <=, argument_or(0) * kib);
 }
 
@@ -113,11 +119,10 @@ SCENARIO(alloc_mem) {
     constexpr std::size_t size = 4 * mib;
     all_to_all(8, 0);
     const ibring::Counters start = counters();
-    const std::size_t pinned = status_bytes("VmPin");
+    CHECK_THAT(pinned_by_both_accounts() / size, ==, 0); // The rest is free lists, which come and go.
     std::byte* block = nullptr;
     alloc_mem(size, &block);
-    CHECK_THAT(status_bytes("VmPin"), ==, pinned + size);
-    CHECK_THAT(counters().pinned_bytes, ==, start.pinned_bytes + size);
+    CHECK_THAT(pinned_by_both_accounts() / size, ==, 1);
 
     exchange({block + 1, mib}, {block + 2 * mib, mib}, 1, partner());
     CHECK_THAT(since(start).cache_hits, >=, 2);
@@ -136,9 +141,8 @@ SCENARIO(alloc_mem) {
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_ARE_FATAL);
 
-    const std::size_t with_block = status_bytes("VmPin");
     MPI_Free_mem(block);
-    CHECK_THAT(status_bytes("VmPin"), ==, with_block - size);
+    CHECK_THAT(pinned_by_both_accounts() / size, ==, 0);
     alloc_mem(mib, &block); // Left for MPI_Finalize to unpin.
 }
 
