@@ -1,7 +1,7 @@
 // What must go on while a rank is outside MPI.
-#include "away/flag.hpp"
 #include "memory/process_status.hpp"
 #include "support/counters.hpp"
+#include "support/flag.hpp"
 #include "support/stream.hpp"
 #include "support/window.hpp"
 

@@ -1,4 +1,5 @@
 // Open MPI 5 with --with-ft ulfm: the last rank is killed, and the others shrink and go on.
+#include "support/flag.hpp"
 #include "support/harness.hpp"
 #include "support/stream.hpp"
 
@@ -32,8 +33,21 @@ void learn_of_death() {
     expect_death(MPI_Ssend(nullptr, 0, MPI_BYTE, victim(), 99, MPI_COMM_WORLD));
 }
 
+/// A death inside a peer's MPI_Init ends the whole job. A barrier would make the first contact.
+void hold_victim_until_all_have_started() {
+    for (int survivor = 0; survivor < victim(); ++survivor) {
+        const Flag started;
+        if (rank() == survivor) {
+            started.raise();
+        } else if (rank() == victim()) {
+            started.await_outside_mpi();
+        }
+    }
+}
+
 void survive(void (*last_moments)(), void (*bystander)()) {
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    hold_victim_until_all_have_started();
     if (rank() == victim()) {
         last_moments();
         die();
@@ -65,7 +79,6 @@ MPI_Request start_receiving(const Buffer& buffer, int from) {
 
 // The victim dies with its own first request unanswered, as the others make theirs.
 SCENARIO(dies_connecting) {
-    sleep_ms(500); // A death inside a peer's MPI_Init ends the whole job.
     survive(
         [] {
             MPI_Request request = MPI_REQUEST_NULL;
@@ -109,7 +122,11 @@ SCENARIO(dies_being_read) {
             const Buffer buffer(long_message);
             MPI_Request request = start_receiving(buffer, victim());
             MPI_Send(nullptr, 0, MPI_BYTE, victim(), 1, MPI_COMM_WORLD);
-            expect_death(MPI_Wait(&request, MPI_STATUS_IGNORE));
+            if (const int result = MPI_Wait(&request, MPI_STATUS_IGNORE); result != MPI_SUCCESS) {
+                expect_death(result);
+            } else {
+                verify(buffer.bytes(), 1); // The read outran a victim that was waiting for a CPU.
+            }
         });
 }
 
