@@ -8,13 +8,19 @@ using namespace mpitest;
 
 namespace {
 
-void talk_and_disconnect(MPI_Comm family, std::size_t messages) {
+/// Exchanges short messages while either end wants more, which their tags say.
+void talk_and_disconnect(MPI_Comm family, auto wants_more) {
     const Buffer out(8);
     const Buffer in(8);
-    for (Seed seed = 0; seed < messages; ++seed) {
+    bool more = true;
+    for (Seed seed = 0; more; ++seed) {
+        const int tag = wants_more() ? 1 : 0;
+        MPI_Status status;
         fill(out.bytes(), seed);
-        MPI_Sendrecv(out.data(), 8, MPI_BYTE, 0, 0, in.data(), 8, MPI_BYTE, 0, 0, family, MPI_STATUS_IGNORE);
+        MPI_Sendrecv(out.data(), 8, MPI_BYTE, 0, tag, in.data(), 8, MPI_BYTE, 0, MPI_ANY_TAG, family,
+                     &status);
         verify(in.bytes(), seed);
+        more = tag != 0 || status.MPI_TAG != 0;
     }
     MPI_Comm_disconnect(&family);
 }
@@ -64,16 +70,18 @@ SCENARIO(windows_on_closed_links) {
     CHECK_THAT(*window.words(), ==, 2 * (ranks() - 1));
 }
 
-// The argument is how many workers. Every other one talks enough to earn a link and a ring.
+// The argument is how many workers. Every other one talks until it has a link, and a ring each way.
 SCENARIO(spawn_leak) {
     const auto run_workers = [](std::size_t workers) {
         for (std::size_t worker = 0; worker < workers; ++worker) {
-            const std::size_t messages = worker % 2 == 0 ? 300 : 1;
-            talk_and_disconnect(spawn(fmt::format("worker={}", messages), 1, MPI_COMM_SELF), messages);
+            const ibring::Counters before = counters();
+            talk_and_disconnect(spawn("worker", 1, MPI_COMM_SELF), [&] {
+                const ibring::Counters cost = since(before);
+                return worker % 2 == 0 && (cost.ring_sends == 0 || cost.ring_receives == 0);
+            });
         }
         return settled();
     };
-    counters();
     const ibring::Counters first = run_workers(2);
     const ibring::Counters last = run_workers(argument_or(4));
     fmt::print("pinned {} then {}; {} links were opened\n", first.pinned_bytes, last.pinned_bytes,
@@ -85,5 +93,5 @@ SCENARIO(spawn_leak) {
 SCENARIO(worker) {
     MPI_Comm family = MPI_COMM_NULL;
     MPI_Comm_get_parent(&family);
-    talk_and_disconnect(family, argument_or(1));
+    talk_and_disconnect(family, [] { return false; });
 }

@@ -3,8 +3,9 @@ set(threaded --threads threads_flood threads_large threads_one_sided)
 ibring_mpi_test(threads CORE THREADS BEDS ${one_host} RUN ${threaded} MCA mpi_yield_when_idle=1)
 ibring_mpi_test(threads_rdmacm SOAK rxe RUN ${threaded} SET connector=rdmacm MCA mpi_yield_when_idle=1
   EXPECT "each connector is rdmacm")
+# No link is opened twice. A rank may have a fourth, to itself, by which it sheds receive buffers.
 ibring_mpi_test(threads_first_sends THREADS BEDS ${one_host} RANKS 4 RUN --threads threads_flood=10
-  EXPECT "each connections == 3")
+  EXPECT "each connections >= 3" "each connections <= 4" "each connections == links_peak")
 
 set(one_sided put_and_get requests_and_flushes accumulate accumulate_one fetch_and_op compare_and_swap)
 ibring_mpi_test(one_sided CORE BEDS model ucx siw SOAK rxe RUN ${one_sided} EXPECT "each puts > 0" "each gets > 0")

@@ -27,6 +27,22 @@ void warm_up() {
 
 } // namespace
 
+SCENARIO(rings_are_used) {
+    earn_rings();
+}
+
+// Must come first, and needs the low-latency profile. With the defaults, so few messages earn nothing.
+SCENARIO(first_messages_earn_rings) {
+    const auto before = counters();
+    ping_pong(1, partner());
+    while (counters().links == 0) {
+        progress_for_ms(1);
+    }
+    CHECK_THAT(counters().pinned_bytes, >, mib);
+    ping_pong(6, partner());
+    CHECK_THAT(since(before).ring_sends, >, 0);
+}
+
 SCENARIO(ring_ping_pong) {
     constexpr int messages = 1024;
     warm_up();

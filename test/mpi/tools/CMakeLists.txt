@@ -37,16 +37,16 @@ ibring_mpi_test(bench_names_another_transport BEDS ucx
   COMMAND ${launcher} --oversubscribe -n 2 --mca btl ^ibring,tcp,openib,ofi,uct ${bench} latency:8 --time=0
   SAYS "Transport: NOT ibring")
 
-ibring_mpi_test(low_latency_profile BEDS model ucx PROGRAM ibring-bench
-  MPIRUN --tune ${profiles}/low-latency.conf RUN --sizes=8,1m --time=0 --verify
-  EXPECT "each ring_sends > queue_sends" "each pinned_peak > 1048576")
+# The lost datagrams make the link open late, as on a busy machine.
+ibring_mpi_test(low_latency_profile BEDS model ucx PORTS lose_first_datagrams=2
+  MPIRUN --tune ${profiles}/low-latency.conf RUN first_messages_earn_rings large_sizes=1048576)
 ibring_mpi_test(low_memory_profile BEDS model ucx PROGRAM ibring-bench
   MPIRUN --tune ${profiles}/low-memory.conf RUN --sizes=8,1m --time=0 --verify
   EXPECT "each pinned_peak < 1048576")
 
-ibring_mpi_test(device_file_applies BEDS model ucx PROGRAM ibring-bench RUN --sizes=8 --time=0 --verify
+ibring_mpi_test(device_file_applies BEDS model ucx RUN all_to_all two_way_flood=40
   SET device_file=${CMAKE_CURRENT_SOURCE_DIR}/no-rings.ini EXPECT "sum ring_sends == 0")
-ibring_mpi_test(device_file_yields BEDS ucx PROGRAM ibring-bench RUN --sizes=8 --time=0 --verify
+ibring_mpi_test(device_file_yields BEDS model ucx RUN rings_are_used
   SET device_file=${CMAKE_CURRENT_SOURCE_DIR}/no-rings.ini max_rings=1 EXPECT "each ring_sends > 0")
 ibring_mpi_test(device_file_typo BEDS ucx PROGRAM ibring-bench
   SET device_file=${CMAKE_CURRENT_SOURCE_DIR}/typo.ini FAILS SAYS "typo.ini:3: 'l6' is not a valid value")
