@@ -79,7 +79,7 @@ ibring_guest_fixture(two-hosts --rails 2 --mtu 1500,9000 --decoy --memory 2048)
 #                           modelled adapter's own
 #   REPORTS n               how many ranks print counters, if not RANKS
 #   SAYS pattern...         Python regular expressions that the output must match; no rank may print two
-#                           messages that match the same one
+#                           messages about one port that match the same one
 #   SAYS_ONCE pattern...    the same, and only one rank does
 #   MAY_SAY, NEVER_SAYS pattern...
 #   FAILS                   the job must fail instead, without a crash or a hang

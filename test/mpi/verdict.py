@@ -27,6 +27,8 @@ ALWAYS = [
 
 MESSAGE = re.compile(r"^ibring: (?:error|warning|note) .*(?:\n  Remedy: .*)?", re.MULTILINE)
 WELL_FORMED = re.compile(r"ibring: \w+ on \S+, rank \d+: .+\n  Remedy: .+")
+# A rank, and the port of its own that the message is about, if any.
+SPEAKER = re.compile(r"^ibring: [^:]*(?:: \w+:\d+(?=: ))?")
 THREAD_REPORT = re.compile(r"^WARNING: ThreadSanitizer: .*?^SUMMARY: ThreadSanitizer.*?\n", re.MULTILINE | re.DOTALL)
 RUNTIME_LIBRARIES = re.compile(r"\(lib(tsan|c|stdc\+\+|fmt)\.so")
 OUR_LIBRARIES = re.compile(r"\((mca_\w+_ibring|ibring_ucx)\.so")
@@ -104,7 +106,7 @@ def message_faults(outcome: Outcome, case: argparse.Namespace) -> Iterator[str]:
     expected = case.says + case.says_once + case.may_say
     for pattern in expected:
         matches = [message for message in messages if re.search(pattern, message, re.DOTALL)]
-        speakers = {message.split(":")[1] for message in matches}
+        speakers = {speaker for message in matches for speaker in SPEAKER.findall(message)}
         if len(matches) > (1 if pattern in case.says_once else len(speakers)):
             yield f"'{pattern}' is said too often"
     for message in messages:

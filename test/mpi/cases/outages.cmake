@@ -11,7 +11,7 @@ set(rail1_shows "each rail0_bytes > rail1_bytes")
 set(rail0_ports model1)
 set(rail1_ports "model1 lose_first_datagrams=2") # Its link opens late, as on a busy machine.
 foreach(rail 0 1)
-  set(fails RUN rail_is_used=${rail} rail_fails=${rail} rail_returns=${rail}
+  set(fails RUN rail_is_used=0 rail_is_used=1 rail_fails=${rail} rail_returns=${rail}
     EXPECT ${recovered} ${rail${rail}_shows} "each connections > 2")
   ibring_mpi_test(rail${rail}_fails THREADS BEDS model HOSTS 2 PORTS ${rail${rail}_ports} ${fails}
     SAYS "warning.*model${rail}")
@@ -22,6 +22,11 @@ foreach(rail 0 1)
   ibring_mpi_test(counters_without_rail${rail} BEDS model ${two_rails} ${counters})
   ibring_mpi_test(counters_without_rail${rail} SOAK hosts AFTER ${restore} ${counters})
 endforeach()
+
+# A rank warns once for each of its ports.
+ibring_mpi_test(rails_fail_in_turn BEDS model ${two_rails}
+  RUN rail_is_used=0 rail_is_used=1 rail_fails=0 rail_returns=0 rail_fails=1 rail_returns=1 rail_fails=0
+  SAYS "warning.*link to rank" "rank 0: model0:1: the link" "rank 0: model1:1: the link" EXPECT ${recovered})
 
 ibring_mpi_test(outage CORE THREADS BEDS model HOSTS 2 RUN outage=0 SAYS "warning.*model0" EXPECT ${recovered})
 ibring_mpi_test(outage BEDS hosts SOAK rxe AFTER ${restore}
